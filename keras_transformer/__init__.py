@@ -1,0 +1,47 @@
+"""The Transformer of "Attention Is All You Need", for Keras.
+
+Importing the package registers its classes, so `keras.saving.load_model` can find them. The names
+below need TensorFlow and tensorflow-text, and are imported when first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from keras_transformer import layers, losses, metrics, models, schedules
+
+if TYPE_CHECKING:
+    from keras_transformer.data.batches import make_dataset
+    from keras_transformer.data.tokenizer import Tokenizer
+    from keras_transformer.decoding.search import beam_search
+    from keras_transformer.training.run import train
+    from keras_transformer.translation.saved_model import export
+    from keras_transformer.translation.translator import Translator
+
+_LAZY = {
+    "Tokenizer": "data.tokenizer",
+    "Translator": "translation.translator",
+    "beam_search": "decoding.search",
+    "export": "translation.saved_model",
+    "make_dataset": "data.batches",
+    "train": "training.run",
+}
+
+__all__ = [
+    "Tokenizer",
+    "Translator",
+    "beam_search",
+    "export",
+    "layers",
+    "losses",
+    "make_dataset",
+    "metrics",
+    "models",
+    "schedules",
+    "train",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
