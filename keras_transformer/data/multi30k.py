@@ -1,0 +1,42 @@
+"""Multi30k English-German (Elliott et al. 2016), which is for non-commercial use."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pooch
+
+from keras_transformer.data.lines import read_aligned
+from keras_transformer.errors import InputError
+
+URL = (
+    "https://raw.githubusercontent.com/multi30k/dataset/"
+    "a3d2e0d26b56f3846f66a952536ffed4e401d05a/data/task1/raw/"
+)
+SHA256 = {
+    "train.en.gz": "d79cfa999dd4c51d2cb42499b6796d5a882c3a8a961923c25a898c90f8bbd56f",
+    "train.de.gz": "726e39b2fa9eb9ffb6dc763fb35a179f80fae06ffc5d28b6ace5faa883de28a6",
+    "val.en.gz": "14f7d25ddd868909a9213e361768460edcacdd6ab9d1e77b92560dc10c10dc28",
+    "val.de.gz": "f0cba2f995189cf5770f29a8a9a537a3ad3f51657ad873405082ff6863a5e75a",
+    "test_2016_flickr.en.gz": "611d361c6334bc7246101d48097c13cf5c4413c5befc793cc629934359d532d9",
+    "test_2016_flickr.de.gz": "9204244e408ccb38d2a55cfcd344df15005fc42a07a6e55ca6c52b6ababb8cc8",
+}
+
+
+def download() -> Path:
+    """The user's cache folder, with every file in it and checked."""
+    folder = Path(pooch.os_cache("keras_transformer"), "multi30k")
+    for name, digest in SHA256.items():
+        try:
+            pooch.retrieve(URL + name, f"sha256:{digest}", name, folder, progressbar=True)
+        except (OSError, ValueError) as error:  # no connection; a wrong checksum
+            raise InputError(
+                f"Could not download {URL}{name}: {error}\nFetch the files some other way, and "
+                "name their folder with --data-dir."
+            ) from error
+    return folder
+
+
+def read(folder: Path, split: str) -> Iterator[tuple[str, str]]:
+    """The pairs of "train", "val" or "test_2016_flickr", whose files may have been unpacked."""
+    plain = [folder / f"{split}.{language}" for language in ("en", "de")]
+    return read_aligned(*(path if path.exists() else f"{path}.gz" for path in plain))

@@ -1,0 +1,1 @@
+"""The one search that every model uses, as TensorFlow graph code."""

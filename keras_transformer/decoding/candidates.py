@@ -1,0 +1,35 @@
+"""The best few of a sentence's `K * V` continuations, without sorting them all."""
+
+import math
+
+import tensorflow as tf
+
+BLOCK = 64
+
+
+def best_candidates(
+    log_probs: tf.Tensor, next_log_probs: tf.Tensor, count: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The `count` largest sums of `log_probs` `(B, K)` and `next_log_probs` `(B, K, V)`.
+
+    Returns the sums, their beams and their indices in `V`, each `(B, count)`, best first.
+
+    `top_k` over everything would take most of a step. The best `count` values lie in the `count`
+    blocks with the largest maxima, so only those are searched, and the result is exact.
+    """
+    batch, beams, size = tf.unstack(tf.shape(next_log_probs))
+    count = tf.minimum(count, beams * size)
+    padded = tf.pad(next_log_probs, [[0, 0], [0, 0], [0, -size % BLOCK]], constant_values=-math.inf)
+    blocks, per_beam = tf.reshape(padded, [-1, BLOCK]), (size + BLOCK - 1) // BLOCK
+
+    maxima = tf.reshape(tf.reduce_max(blocks, axis=1), [batch, beams, -1]) + log_probs[..., None]
+    chosen = tf.math.top_k(
+        tf.reshape(maxima, [batch, -1]), tf.minimum(count, beams * per_beam)
+    ).indices
+    chosen += tf.range(batch)[:, None] * (beams * per_beam)  # (B, count) rows of `blocks`
+    sums = tf.gather(blocks, chosen) + tf.gather(tf.reshape(log_probs, [-1, 1]), chosen // per_beam)
+
+    sums, places = tf.math.top_k(tf.reshape(sums, [batch, -1]), count)
+    block = tf.gather(chosen, places // BLOCK, batch_dims=1)
+    index = block % per_beam * BLOCK + places % BLOCK
+    return sums, block // per_beam % beams, tf.minimum(index, size - 1)

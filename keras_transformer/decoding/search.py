@@ -1,0 +1,219 @@
+"""Cached beam search. It knows a model by three methods only: see `TranslationModel`."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import keras
+import tensorflow as tf
+
+from keras_transformer._common import check_positive
+from keras_transformer.decoding.candidates import best_candidates
+
+# From (sentences, ids so far, log-probabilities) to log-probabilities with some ruled out.
+Constraint = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
+
+
+class Shortlist(NamedTuple):
+    """The ids worth scoring, `(V',)`, and their rows of `model.output_weights()`."""
+
+    ids: tf.Tensor
+    output_weights: tuple[tf.Tensor, ...]
+
+
+class Results(NamedTuple):
+    """Each sentence's `N` best hypotheses, best first. Places not filled score minus infinity."""
+
+    ids: tf.Tensor  # (B, N, T); the end id, unless the length cap came first, then padding
+    scores: tf.Tensor  # (B, N)
+
+
+class _Beams(NamedTuple):
+    """The `A` sentences still being searched."""
+
+    sentences: tf.Tensor  # (A,) their rows in the batch
+    ids: tf.Tensor  # (A, K, position + 1), from the start id on
+    log_probs: tf.Tensor  # (A, K)
+    memory: Any
+    state: Any
+
+
+def beam_search(
+    model: Any,
+    source_ids: Any,
+    *,
+    beam_size: int = 4,
+    length_penalty: float = 0.6,
+    max_length: int | None = None,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The best translation of each row of ids.
+
+    Args:
+        model: A `Transformer`, a `RecurrentSeq2Seq`, or any object with their decoding methods.
+        source_ids: `(B, S)` padded ids, or lists of ids such as `Tokenizer.encode` returns.
+        beam_size: How many hypotheses to keep. With 1, this is greedy decoding.
+        length_penalty: `alpha` in the score, `log P / ((5 + length) / 6)^alpha`.
+        max_length: The most ids to produce. By default, twice the source's length plus 10.
+
+    Returns:
+        Ids `(B, T)`, each row closed by the end id (unless it reached `max_length`) and then
+        padded, and their scores `(B,)`.
+    """
+    check_positive(beam_size=beam_size, max_length=max_length)
+    if not length_penalty >= 0:
+        raise ValueError(f"`length_penalty` must be at least 0, but is {length_penalty}.")
+    if isinstance(source_ids, list | tuple):
+        source_ids = keras.utils.pad_sequences(source_ids, padding="post", value=model.pad_id)
+    source_ids = tf.cast(source_ids, tf.int32)
+    if source_ids.shape.rank != 2 or 0 in source_ids.shape:
+        raise ValueError(f"`source_ids` must be (batch, length), not {tuple(source_ids.shape)}.")
+    options = (
+        tf.constant(beam_size),
+        tf.constant(float(length_penalty)),
+        tf.constant(max_length or 0),
+    )
+    return _best(model, source_ids, *options)
+
+
+@tf.function(reduce_retracing=True, autograph=False)
+def _best(
+    model: Any, source_ids: tf.Tensor, beam_size: tf.Tensor, alpha: tf.Tensor, max_length: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    batch = tf.shape(source_ids)[:1]
+    caps = tf.where(max_length > 0, max_length, default_length_cap(model, source_ids))
+    ids, scores = search(model, source_ids, tf.fill(batch, beam_size), tf.fill(batch, alpha), caps)
+    longest = tf.reduce_max(tf.math.count_nonzero(ids != model.pad_id, -1, dtype=tf.int32))
+    return ids[:, 0, :longest], scores[:, 0]
+
+
+def default_length_cap(model: Any, source_ids: tf.Tensor) -> tf.Tensor:
+    return 2 * tf.math.count_nonzero(source_ids != model.pad_id, axis=1, dtype=tf.int32) + 10
+
+
+def search(
+    model: Any,
+    source_ids: tf.Tensor,
+    beam_sizes: tf.Tensor,
+    length_penalties: tf.Tensor,
+    length_caps: tf.Tensor,
+    *,
+    num_results: tf.Tensor | int = 1,
+    shortlist: Shortlist | None = None,
+    constraint: Constraint | None = None,
+) -> Results:
+    """Search every sentence with its own beam size, penalty and cap, each given as `(B,)`.
+
+    Each step keeps the `K` likeliest extensions of a sentence's hypotheses. Those that end become
+    results. A sentence leaves the batch when no hypothesis could still outscore its results, so
+    nothing that it returns depends on the other sentences.
+    """
+    if limit := getattr(model, "max_length", None):
+        length_caps = tf.minimum(length_caps, limit)
+    batch, widest, longest = (
+        tf.shape(source_ids)[0],
+        tf.reduce_max(beam_sizes),
+        tf.reduce_max(length_caps),
+    )
+    # Log-probabilities only fall, so no hypothesis scores better than it would at the cap.
+    mildest_penalties = _penalty(length_caps, length_penalties)
+    unused_beams = _rule_out(tf.range(widest) >= beam_sizes[:, None])  # (B, K)
+    restriction = {} if shortlist is None else {"output_weights": shortlist.output_weights}
+
+    def step(position: tf.Tensor, beams: _Beams, results: Results) -> tuple[Any, ...]:
+        sentences, ids, log_probs, memory, state = beams
+        logits, state = model.decode_step(ids[:, :, -1], position, memory, state, **restriction)
+        vocabulary = tf.range(tf.shape(logits)[2]) if shortlist is None else shortlist.ids
+        next_log_probs = tf.nn.log_softmax(tf.cast(logits, tf.float32))  # (A, K, V)
+        next_log_probs = tf.nn.bias_add(next_log_probs, _never(model, vocabulary, position))
+        if constraint is not None:
+            next_log_probs = constraint(sentences, ids[:, :, 1:], next_log_probs)
+
+        log_probs, parents, choices = best_candidates(log_probs, next_log_probs, widest)  # (A, K)
+        log_probs += tf.gather(unused_beams, sentences)[:, : tf.shape(log_probs)[1]]
+        parents += tf.range(tf.size(sentences))[:, None] * tf.shape(ids)[1]  # rows of the state
+        tokens = tf.gather(vocabulary, choices)
+        ids = tf.concat(
+            [tf.gather(tf.reshape(ids, [-1, position + 1]), parents), tokens[..., None]], 2
+        )
+
+        ended = (tokens == model.end_id) | (
+            tf.gather(length_caps, sentences)[:, None] <= position + 1
+        )
+
+        def with_ended() -> Results:
+            penalties = _penalty(position + 1, tf.gather(length_penalties, sentences))[:, None]
+            scores = tf.where(ended, log_probs / penalties, -math.inf)
+            return _merge(results, sentences, Results(ids[:, :, 1:], scores), model.pad_id)
+
+        results = tf.cond(tf.reduce_any(ended), with_ended, lambda: results)
+        log_probs = tf.where(ended, -math.inf, log_probs)
+        best_possible = tf.reduce_max(log_probs, axis=1) / tf.gather(mildest_penalties, sentences)
+        going = best_possible > tf.gather(results.scores[:, -1], sentences)
+
+        by_sentence = sentences, ids, log_probs, memory, parents
+        sentences, ids, log_probs, memory, parents = tf.cond(
+            tf.reduce_all(going),
+            lambda: by_sentence,
+            lambda: _gather(by_sentence, tf.where(going)[:, 0]),
+        )
+        state = _gather(state, tf.reshape(parents, [-1]))
+        return position + 1, _Beams(sentences, ids, log_probs, memory, state), results
+
+    # All beams start equal, so the first step needs only one.
+    memory = model.encode(source_ids)
+    start = tf.fill([batch, 1, 1], model.start_id)
+    beams = _Beams(
+        tf.range(batch), start, tf.zeros([batch, 1]), memory, model.initial_state(memory, 1)
+    )
+    results = Results(
+        tf.fill([batch, num_results, longest], model.pad_id),
+        tf.fill([batch, num_results], -math.inf),
+    )
+    shapes = tf.nest.map_structure(_loop_shape, beams)._replace(
+        ids=tf.TensorShape([None] * 3), log_probs=tf.TensorShape([None] * 2)
+    )
+    result_shapes = Results(tf.TensorShape([None] * 3), tf.TensorShape([None] * 2))
+    return tf.while_loop(
+        lambda position, beams, results: tf.size(beams.sentences) > 0,
+        step,
+        (0, beams, results),
+        shape_invariants=(tf.TensorShape([]), shapes, result_shapes),
+        parallel_iterations=1,
+    )[2]
+
+
+def _penalty(length: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
+    """The length penalty of Wu et al. (2016), which the paper uses."""
+    return ((5 + tf.cast(length, tf.float32)) / 6) ** alpha
+
+
+def _never(model: Any, vocabulary: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
+    """Rules out padding, the start id, and ending before anything is said."""
+    special = (vocabulary == model.pad_id) | (vocabulary == model.start_id)
+    return _rule_out(tf.where(vocabulary == model.end_id, position == 0, special))
+
+
+def _rule_out(forbidden: tf.Tensor) -> tf.Tensor:
+    return tf.where(forbidden, -math.inf, 0.0)
+
+
+def _merge(results: Results, sentences: tf.Tensor, new: Results, pad_id: int) -> Results:
+    """Keep, for each of `sentences`, the best of its results so far and the new ones."""
+    old = _gather(results, sentences)
+    room = tf.shape(old.ids)[2] - tf.shape(new.ids)[2]
+    new_ids = tf.pad(new.ids, [[0, 0], [0, 0], [0, room]], constant_values=pad_id)
+    scores, best = tf.math.top_k(tf.concat([old.scores, new.scores], 1), tf.shape(old.scores)[1])
+    ids = tf.gather(tf.concat([old.ids, new_ids], 1), best, batch_dims=1)
+    return Results(
+        tf.tensor_scatter_nd_update(results.ids, sentences[:, None], ids),
+        tf.tensor_scatter_nd_update(results.scores, sentences[:, None], scores),
+    )
+
+
+def _gather(nest: Any, rows: tf.Tensor) -> Any:
+    return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), nest)
+
+
+def _loop_shape(tensor: tf.Tensor) -> tf.TensorShape:
+    """The batch shrinks, and an axis that starts empty, as a cache's does, grows."""
+    return tf.TensorShape([None, *(size or None for size in tensor.shape[1:])])

@@ -1,0 +1,1 @@
+"""A run, from pairs to a SavedModel."""

@@ -1,0 +1,121 @@
+"""From pairs to all that the first update needs: the split, the vocabulary and the model."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from keras_transformer.data.corpus import Corpus
+from keras_transformer.data.shards import Pair, Shards
+from keras_transformer.data.tokenizer import Tokenizer
+from keras_transformer.decoding.shortlist import learn_lexicon
+from keras_transformer.errors import InputError
+from keras_transformer.models.base import TranslationModel
+from keras_transformer.progress import bar, notice
+from keras_transformer.runs import Run, Vocabulary
+from keras_transformer.settings import Recipe, Settings
+
+
+def read_corpus(
+    pairs: Iterable[Pair],
+    validation_pairs: Iterable[Pair] | None,
+    recipe: Recipe,
+    folder: Path | None,
+) -> tuple[Corpus, list[Pair], dict[str, str | None]]:
+    """The training corpus, the validation pairs, and a digest of each."""
+    given = (
+        None
+        if validation_pairs is None
+        else _read("validation data", validation_pairs, recipe, folder)
+    )
+    corpus = _read("corpus", pairs, recipe, folder)
+    digests = {"training data": corpus.digest, "validation data": given.digest if given else None}
+    if given:
+        return corpus, list(given), digests
+    if len(corpus) < 2:
+        raise InputError("The corpus has only 1 pair, so none can be held out for validation.")
+    return corpus, corpus.hold_out(min(recipe.validation_pairs, max(1, len(corpus) // 20))), digests
+
+
+def _read(name: str, pairs: Iterable[Pair], recipe: Recipe, folder: Path | None) -> Corpus:
+    corpus = Corpus(pairs, seed=recipe.seed, folder=folder)
+    if not corpus:
+        detail = (
+            f"all {corpus.read:,} pairs have an empty side" if corpus.read else "it has no pairs"
+        )
+        raise InputError(f"The {name} is empty: {detail}.")
+    if corpus.empty and name != "corpus":
+        notice(f"Dropped {corpus.empty:,} validation pairs with an empty side.")
+    return corpus
+
+
+def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Vocabulary:
+    """New tokenizers, or the parent's, and a shortlist for this corpus."""
+    sources, targets = zip(*corpus.sample(), strict=True)
+    if parent is not None:
+        vocabulary = parent.vocabulary
+    elif recipe.target_vocabulary_size:
+        vocabulary = Vocabulary(
+            Tokenizer.train(sources, recipe.vocabulary_size),
+            Tokenizer.train(targets, recipe.target_vocabulary_size),
+        )
+    else:
+        vocabulary = Vocabulary(Tokenizer.train(sources + targets, recipe.vocabulary_size))
+    source, target = vocabulary.tokenizers
+    sizes = source.vocabulary_size, target.vocabulary_size
+    pairs = zip(
+        source._encode_lazily(sources, source=True), target._encode_lazily(targets), strict=True
+    )
+    return vocabulary._replace(lexicon=learn_lexicon(pairs, sizes))
+
+
+def tokenize(
+    corpus: Corpus,
+    vocabulary: Vocabulary,
+    model: TranslationModel,
+    recipe: Recipe,
+    folder: Path | None,
+) -> Shards:
+    max_length = min(recipe.max_length, model.max_length or recipe.max_length)
+    pairs = bar("Tokenising", unit="pairs", iterable=corpus)
+    shards = Shards(
+        pairs,
+        vocabulary.tokenizers,
+        packed=model.takes_packed_batches,
+        max_length=max_length,
+        folder=folder,
+    )
+    held_out = corpus.read - corpus.empty - len(corpus)
+    source, target = next(iter(corpus))
+    lines = [
+        f"Read {corpus.read:,} pairs, and kept {shards.pairs:,} for training.",
+        corpus.empty and f"Dropped {corpus.empty:,} with an empty side.",
+        shards.too_long
+        and f"Dropped {shards.too_long:,} longer than `max_length` ({max_length} pieces).",
+        held_out and f"Held out {held_out:,} for validation, since no validation pairs were given.",
+        f"Example: {source!r:.200} -> {target!r:.200}",
+    ]
+    notice("\n  ".join(line for line in lines if line))
+    return shards
+
+
+def build_model(
+    settings: Settings, vocabulary: Vocabulary, parent: Run | None, dtype: str
+) -> TranslationModel:
+    source, target = vocabulary.tokenizers
+    config = (
+        parent.model.get_config()
+        if parent
+        else {
+            "vocabulary_size": source.vocabulary_size,
+            "target_vocabulary_size": None if target is source else target.vocabulary_size,
+            "pad_id": target.pad_id,
+            "start_id": target.start_id,
+            "end_id": target.end_id,
+        }
+    )
+    try:
+        model = settings.model_class(**{**config, **settings.model, "dtype": dtype})
+    except ValueError as error:
+        raise InputError(f"These settings make no model. {error}") from error
+    if parent:
+        model.set_weights(parent.model.get_weights())
+    return model

@@ -1,0 +1,126 @@
+"""The model that `fit` runs: one exact update from a batch, however the batch is split up."""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformer.data.batches import Batch
+from keras_transformer.losses import LabelSmoothingLoss
+from keras_transformer.models.base import TranslationModel
+
+Logs = dict[str, tf.Tensor]
+
+
+class Trainer(keras.Model):
+    """Splits each batch over replicas, and each replica's share over `passes` in turn.
+
+    Keras would weight the parts equally, whatever their token counts. Here each part counts by its
+    share of the whole batch's tokens, so the update does not depend on the split.
+
+    Create this outside the strategy's scope, and the model and optimiser inside. Keras then does
+    not see the strategy, which avoids its faults with several workers (it averages their inputs
+    while building, and cannot reduce scalar logs) and keeps XLA on.
+    """
+
+    def __init__(
+        self,
+        model: TranslationModel,
+        optimizer: keras.Optimizer,
+        strategy: tf.distribute.Strategy,
+        *,
+        passes: int = 1,
+        label_smoothing: float = 0.1,
+        consistency_weight: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.model, self.strategy = model, strategy
+        self.passes, self.consistency_weight = passes, consistency_weight
+        self.token_loss = LabelSmoothingLoss(label_smoothing, model.pad_id)
+        self.built = True
+        self.compile(optimizer, auto_scale_loss=False)
+        self._gradients = tf.function(self._part_gradients, jit_compile=True, autograph=False)
+
+    def make_train_function(self, force: bool = False) -> None:
+        if self.train_function is not None and not force:
+            return
+        # XLA cannot compile an all-reduce, so with replicas it compiles the gradients only.
+        alone = self.strategy.num_replicas_in_sync == 1
+        step = self.train_step if alone else self._step_on_replicas
+        update = tf.function(step, jit_compile=alone, autograph=False)
+        traces: list[Any] = []
+
+        def train_function(batches: tf.data.Iterator) -> Logs:
+            if not traces:  # one trace serves every row length
+                traces.append(update.get_concrete_function(batches.element_spec))
+            return traces[0](next(batches))
+
+        self.train_function = train_function
+
+    def _step_on_replicas(self, batch: Batch) -> Logs:
+        local = len(self.strategy.extended.worker_devices)
+        shares = self.strategy.experimental_distribute_values_from_function(
+            lambda replica: _part(batch, replica.replica_id_in_sync_group % local, local)
+        )
+        logs = self.strategy.run(self.train_step, args=(shares,))
+        return self.strategy.experimental_local_results(logs)[0]
+
+    def train_step(self, data: Batch) -> Logs:
+        """One replica's work. The logs are the whole batch's, and the same on every replica."""
+        replicas = tf.distribute.get_replica_context()
+        tokens = replicas.all_reduce("sum", self._count(data[1]))
+
+        def add_part(index: tf.Tensor, sums: list[tf.Tensor]) -> tuple[tf.Tensor, list[tf.Tensor]]:
+            terms = self._gradients(_part(data, index, self.passes), tokens)
+            return index + 1, [total + term for total, term in zip(sums, terms, strict=True)]
+
+        weights = self.model.trainable_weights
+        if self.passes == 1:
+            loss, *gradients = self._gradients(data, tokens)
+        else:
+            zeros = [tf.zeros([]), *(tf.zeros(weight.shape) for weight in weights)]
+            _, (loss, *gradients) = tf.while_loop(
+                lambda index, _: index < self.passes, add_part, (0, zeros), parallel_iterations=1
+            )
+        self.optimizer.apply(gradients, weights)  # this sums them over the replicas
+        return {"loss": replicas.all_reduce("sum", loss), "target_tokens": tokens}
+
+    def _part_gradients(self, part: Batch, batch_tokens: tf.Tensor) -> list[tf.Tensor]:
+        """This part's term of the batch's loss, followed by its terms of the gradients."""
+        share = self._count(part[1]) / batch_tokens
+        if self.consistency_weight:  # each copy meets different dropout
+            part = tf.nest.map_structure(lambda x: tf.concat([x, x], axis=0), part)
+        inputs, labels = part
+        with tf.GradientTape() as tape:
+            logits = self.model(inputs, training=True)
+            objective = loss = self.token_loss(labels, logits)
+            if self.consistency_weight:
+                objective += self.consistency_weight * self._disagreement(labels, logits)
+            objective = self.optimizer.scale_loss(objective * share)
+        variables = [weight.value for weight in self.model.trainable_weights]
+        gradients = tape.gradient(objective, variables, unconnected_gradients="zero")
+        return [loss * share, *map(tf.convert_to_tensor, gradients)]
+
+    def _disagreement(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
+        """R-Drop's `KL(other pass || own pass)` a token, but for a term that has no gradient."""
+        logits = tf.cast(tf.reshape(logits, [-1, logits.shape[-1]]), tf.float32)
+        log_total = tf.reduce_logsumexp(logits, axis=1, keepdims=True)
+        first, second = tf.split(tf.stop_gradient(tf.exp(logits - log_total)), 2)
+        cross_entropy = log_total[:, 0] - tf.reduce_sum(tf.concat([second, first], 0) * logits, 1)
+        real = tf.cast(tf.reshape(labels, [-1]) != self.model.pad_id, tf.float32)
+        return tf.math.divide_no_nan(tf.reduce_sum(cross_entropy * real), tf.reduce_sum(real))
+
+    def _count(self, labels: tf.Tensor) -> tf.Tensor:
+        return tf.reduce_sum(tf.cast(labels != self.model.pad_id, tf.float32))
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        """None: reading one is a collective operation, so `Epochs` sums the logs instead."""
+        return []
+
+
+def _part(batch: Batch, index: tf.Tensor | int, count: int) -> Batch:
+    def rows(x: tf.Tensor) -> tf.Tensor:
+        return tf.gather(tf.reshape(x, [count, -1, tf.shape(x)[1]]), index)
+
+    return batch if count == 1 else tf.nest.map_structure(rows, batch)

@@ -1,0 +1,74 @@
+"""How good the weights are, on pairs that training does not see."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformer.data.batches import Batches
+from keras_transformer.data.shards import Pair, Shards
+from keras_transformer.errors import InputError
+from keras_transformer.evaluation import corpus_scores
+from keras_transformer.losses import LabelSmoothingLoss
+from keras_transformer.metrics import Perplexity, TokenAccuracy
+from keras_transformer.progress import notice
+from keras_transformer.settings import Recipe
+from keras_transformer.translation.graph import TextGraph
+from keras_transformer.translation.translator import Translator
+
+_SAMPLES = 3
+
+Sample = tuple[str, str, str]  # a source, its translation, and the reference
+
+
+class Validation:
+    """Scores `graph.model`, a float32 copy on one device, with the graph that will be exported."""
+
+    def __init__(self, graph: TextGraph, pairs: Sequence[Pair], recipe: Recipe) -> None:
+        self.model = model = graph.model
+        self._translator = Translator(graph)
+        self._sources, self._references = zip(*pairs[: recipe.validation_pairs], strict=True)
+        tokenizers = graph.source_tokenizer, graph.target_tokenizer
+        shards = Shards(
+            pairs, tokenizers, packed=model.takes_packed_batches, max_length=recipe.max_length
+        )
+        if not shards.pairs:
+            raise InputError(f"Every validation pair is over `max_length` ({recipe.max_length}).")
+        if shards.too_long:
+            notice(f"The validation loss leaves out {shards.too_long:,} pairs over `max_length`.")
+        batches = Batches(shards, min(recipe.batch_tokens, recipe.micro_batch_tokens, 1024), seed=0)
+        self._dataset = batches.as_dataset(lambda: batches.epoch(0), len(batches))
+        self._loss, self._mean_loss = (
+            LabelSmoothingLoss(recipe.label_smoothing, model.pad_id),
+            keras.metrics.Mean(name="loss"),
+        )
+        self._metrics = (
+            Perplexity(ignore_class=model.pad_id),
+            TokenAccuracy(ignore_class=model.pad_id),
+        )
+        # Without XLA: compiling would take longer than these few batches do.
+        self._step = tf.function(
+            self._measure, input_signature=self._dataset.element_spec, autograph=False
+        )
+
+    def __call__(self) -> tuple[dict[str, float], list[Sample]]:
+        """The scores, and a few sample translations."""
+        metrics = self._mean_loss, *self._metrics
+        for metric in metrics:
+            metric.reset_state()
+        for inputs, labels in self._dataset:
+            self._step(inputs, labels)
+        scores = {f"val_{metric.name}": float(metric.result()) for metric in metrics}
+        translations = [result.text for result in self._translator._stream(self._sources)]
+        scores["val_bleu"] = corpus_scores(translations, self._references)["bleu"]
+        return scores, list(zip(self._sources, translations, self._references, strict=True))[
+            :_SAMPLES
+        ]
+
+    def _measure(self, inputs: Any, labels: tf.Tensor) -> None:
+        logits = self.model(inputs)
+        tokens = tf.math.count_nonzero(labels != self.model.pad_id)
+        self._mean_loss.update_state(self._loss(labels, logits), tokens)
+        for metric in self._metrics:
+            metric.update_state(labels, logits)

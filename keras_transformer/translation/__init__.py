@@ -1,0 +1,1 @@
+"""The text-to-text graph, its exports, and `Translator`, which calls it."""

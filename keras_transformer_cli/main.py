@@ -1,0 +1,53 @@
+"""The entry point: the list of commands, and what becomes of a user's mistake."""
+
+import sys
+
+import typer
+
+from keras_transformer_cli import models, process, train, translate
+from keras_transformer_cli.options import UsageError
+
+# What to install, by the module that an optional feature failed to import.
+_EXTRAS = {
+    "ctranslate2": "ctranslate2",
+    "fastapi": "serve",
+    "uvicorn": "serve",
+    "prometheus_client": "serve",
+    "huggingface_hub": "pretrained",
+    "safetensors": "pretrained",
+}
+
+app = typer.Typer(
+    help="Train, run and serve Transformer translators.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+app.command()(train.train)
+app.command()(translate.translate)
+app.command()(translate.evaluate)
+app.command()(models.export)
+
+
+def main() -> None:
+    process.prepare()
+    try:
+        app(prog_name="keras-transformer")
+    except Exception as error:
+        if (message := _mistake(error)) is None:
+            raise
+        print(f"Error: {message}", file=sys.stderr)
+        sys.exit(2)
+
+
+def _mistake(error: Exception) -> str | None:
+    """What to tell the user, unless the fault is this program's own."""
+    if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
+        return f'This needs {error.name}. In the project\'s folder, run: pip install ".[{_EXTRAS[error.name]}]"'
+    if isinstance(error, OSError):
+        return f"{error.filename}: {error.strerror}." if error.filename else str(error)
+    library = sys.modules.get("keras_transformer.errors")  # importing it would start Keras
+    is_mistake = isinstance(error, UsageError) or (
+        library and isinstance(error, library.InputError)
+    )
+    return str(error) if is_mistake else None

@@ -1,0 +1,44 @@
+"""Commands that turn one form of a model into another, or into a picture."""
+
+import enum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from keras_transformer_cli.options import RunFolder, UsageError
+
+
+class Format(enum.StrEnum):
+    savedmodel = "savedmodel"
+    ctranslate2 = "ctranslate2"
+
+
+class Quantization(enum.StrEnum):
+    int8 = "int8"
+
+
+def export(
+    model: RunFolder,
+    out: Annotated[
+        Path, typer.Option(metavar="DIR", help="A SavedModel becomes DIR's next version.")
+    ],
+    format: Annotated[
+        Format, typer.Option(help="The engine that will run it.")
+    ] = Format.savedmodel,
+    quantization: Annotated[Quantization | None, typer.Option(help="For CTranslate2.")] = None,
+) -> None:
+    """Export a run for TF Serving or CTranslate2, and print where it went."""
+    if quantization and format != Format.ctranslate2:
+        raise UsageError("--quantization needs --format ctranslate2.")
+    from keras_transformer import runs
+    from keras_transformer.translation import saved_model
+
+    run = runs.load(model)
+    if format == Format.ctranslate2:
+        from keras_transformer.translation.ctranslate import export_ctranslate2
+
+        export_ctranslate2(run, out, quantization and quantization.value)
+    else:
+        out = saved_model.add_version(saved_model.graph_of(run), out)
+    print(out)

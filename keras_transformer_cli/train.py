@@ -1,0 +1,138 @@
+"""`train`: which pairs, and which settings."""
+
+import enum
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from keras_transformer_cli import process
+from keras_transformer_cli.options import Encoding, UsageError
+
+Pairs = Iterable[tuple[str, str]]
+
+
+class Dataset(enum.StrEnum):
+    demo = "demo"
+    multi30k = "multi30k"
+
+
+def _data(help: str, metavar: str | None = "FILE") -> Any:
+    return typer.Option(help=help, metavar=metavar, rich_help_panel="Data")
+
+
+def train(
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write or continue.")],
+    preset: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="tiny (the default), base, big, seq2seq, rnnsearch or luong."
+        ),
+    ] = None,
+    epochs: Annotated[int | None, typer.Option(metavar="N", help="Passes over the corpus.")] = None,
+    seed: Annotated[
+        int | None, typer.Option(metavar="N", help="Fixes weights, order and dropout.")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Change any setting; may be repeated."),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="TOML with the keys of --set.")
+    ] = None,
+    init_from: Annotated[
+        Path | None, typer.Option(metavar="MODEL", help="A run folder to fine-tune.")
+    ] = None,
+    dataset: Annotated[Dataset | None, _data("A built-in corpus.", None)] = None,
+    data_dir: Annotated[
+        Path | None, _data("Read Multi30k here, not from the network.", "DIR")
+    ] = None,
+    source: Annotated[Path | None, _data("Sentences, one a line; plain or gzipped.")] = None,
+    target: Annotated[Path | None, _data("Their translations, line for line.")] = None,
+    pairs: Annotated[Path | None, _data("A TSV or CSV file; plain or gzipped.")] = None,
+    columns: Annotated[str | None, _data("Its two columns, by name or from 1.", "A,B")] = None,
+    valid_source: Annotated[
+        Path | None, _data("Validation sentences; else some are held out.")
+    ] = None,
+    valid_target: Annotated[Path | None, _data("Their translations.")] = None,
+    encoding: Encoding = "utf-8",
+) -> None:
+    """Train a translator, and export it as a SavedModel. Run it again to continue."""
+    if sum(map(bool, (dataset, source or target, pairs))) != 1:
+        raise UsageError("Give one of --dataset, --source with --target, or --pairs.")
+    for flag, value, needs, other in (
+        ("--source", source, "--target", target),
+        ("--target", target, "--source", source),
+        ("--valid-source", valid_source, "--valid-target", valid_target),
+        ("--valid-target", valid_target, "--valid-source", valid_source),
+        ("--columns", columns, "--pairs", pairs),
+        ("--data-dir", data_dir, "--dataset multi30k", dataset == Dataset.multi30k),
+    ):
+        if value and not other:
+            raise UsageError(f"{flag} needs {needs}.")
+    flags = _parse_changes(changes or [])
+    flags |= {
+        key: value for key, value in (("epochs", epochs), ("seed", seed)) if value is not None
+    }
+
+    process.tune_for_training()
+    import keras_transformer
+    from keras_transformer.data import read_aligned, read_table
+
+    settings = (_read_config(config) if config else {}) | flags
+    preset_in_file = settings.pop("preset", None)
+    training: Pairs
+    validation: Pairs | None = None
+    if dataset:
+        training, validation = _built_in(dataset, data_dir)
+    elif source and target:
+        training = read_aligned(source, target, encoding=encoding)
+    elif pairs:
+        training = read_table(
+            pairs, columns=columns.split(",") if columns else None, encoding=encoding
+        )
+    if valid_source and valid_target:
+        validation = read_aligned(valid_source, valid_target, encoding=encoding)
+    keras_transformer.train(
+        training,
+        out,
+        validation_pairs=validation,
+        preset=preset or preset_in_file,
+        init_from=init_from,
+        settings=settings,
+    )
+
+
+def _built_in(dataset: Dataset, folder: Path | None) -> tuple[Pairs, Pairs]:
+    from keras_transformer.data import demo, multi30k
+
+    if dataset == Dataset.demo:
+        training, validation, _ = ([(e.source, e.target) for e in split] for split in demo.splits())
+        return training, validation
+    folder = folder or multi30k.download()
+    return multi30k.read(folder, "train"), multi30k.read(folder, "val")
+
+
+def _parse_changes(changes: list[str]) -> dict[str, Any]:
+    parts = [change.partition("=") for change in changes]
+    for key, equals, _ in parts:
+        if not equals:
+            raise UsageError(f"--set takes KEY=VALUE, but got {key!r}.")
+    return {key.strip(): value.strip() for key, _, value in parts}
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    from keras_transformer.data.lines import read_lines
+
+    try:
+        config = tomllib.loads("\n".join(read_lines(path, advice="TOML must be saved as UTF-8.")))
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError(f"{path} is not valid TOML: {error}.") from None
+    for key, value in config.items():
+        if isinstance(value, dict | list):
+            raise UsageError(
+                f"{path}: `{key}` is a table or a list, but settings are flat: KEY = VALUE."
+            )
+    return config
