@@ -51,6 +51,16 @@ def is_run(folder: Path) -> bool:
 
 def create(folder: Path, vocabulary: Vocabulary, **config: Any) -> None:
     """Write the vocabulary and then `config.json`, which makes the folder a run."""
+    save_tokenizers(folder, vocabulary)
+    if vocabulary.lexicon is not None:
+        with atomic_file(folder / LEXICON) as draft:
+            np.savez_compressed(draft, **vocabulary.lexicon._asdict())
+    write_config(
+        folder, {"format_version": FORMAT_VERSION, "prefix": vocabulary.tokenizer.prefix, **config}
+    )
+
+
+def save_tokenizers(folder: Path, vocabulary: Vocabulary) -> None:
     for name, tokenizer in (
         (TOKENIZER, vocabulary.tokenizer),
         (TARGET_TOKENIZER, vocabulary.target_tokenizer),
@@ -58,12 +68,6 @@ def create(folder: Path, vocabulary: Vocabulary, **config: Any) -> None:
         if tokenizer is not None:
             with atomic_file(folder / name) as draft:
                 tokenizer.save(draft)
-    if vocabulary.lexicon is not None:
-        with atomic_file(folder / LEXICON) as draft:
-            np.savez_compressed(draft, **vocabulary.lexicon._asdict())
-    write_config(
-        folder, {"format_version": FORMAT_VERSION, "prefix": vocabulary.tokenizer.prefix, **config}
-    )
 
 
 def write_config(folder: Path, config: dict[str, Any]) -> None:

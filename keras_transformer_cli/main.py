@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from keras_transformer_cli import models, process, train, translate
+from keras_transformer_cli import models, plot, process, serve, train, translate
 from keras_transformer_cli.options import UsageError
 
 # What to install, by the module that an optional feature failed to import.
@@ -27,6 +27,9 @@ app.command()(train.train)
 app.command()(translate.translate)
 app.command()(translate.evaluate)
 app.command()(models.export)
+app.command()(plot.plot)
+app.command()(serve.serve)
+app.command("import")(models.import_)
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Commands that turn one form of a model into another, or into a picture."""
+"""Commands that turn one form of a model into another."""
 
 import enum
 from pathlib import Path
@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from keras_transformer_cli import process
 from keras_transformer_cli.options import RunFolder, UsageError
 
 
@@ -41,4 +42,21 @@ def export(
         export_ctranslate2(run, out, quantization and quantization.value)
     else:
         out = saved_model.add_version(saved_model.graph_of(run), out)
+    print(out)
+
+
+def import_(
+    checkpoint: Annotated[
+        str,
+        typer.Argument(metavar="CHECKPOINT", help="A Hugging Face model's name, or its folder."),
+    ],
+    out: Annotated[Path, typer.Option(metavar="RUN", help="The run folder to write.")],
+    prefix: Annotated[
+        str, typer.Option(metavar="TEXT", help="A task prefix to put before every input.")
+    ] = "",
+) -> None:
+    """Turn a T5, Flan-T5 or Marian (OPUS-MT) checkpoint into a run folder."""
+    from keras_transformer.pretrained.importer import import_checkpoint
+
+    import_checkpoint(checkpoint, out, prefix=process.argument_text(prefix))
     print(out)

@@ -3,15 +3,21 @@
 Each gives way to a value that is already in the environment.
 """
 
+import ctypes
 import faulthandler
 import logging
 import os
+import platform
 import sys
 import warnings
+from importlib import metadata
 
 from keras_transformer_cli.options import UsageError
 
-_XLA_ONEDNN = "--xla_cpu_experimental_onednn_custom_call"
+_XLA_FLAGS = (
+    "--xla_cpu_experimental_onednn_custom_call=true --xla_cpu_experimental_ynn_fusion_type=reduce"
+)
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 
 def prepare() -> None:
@@ -20,6 +26,7 @@ def prepare() -> None:
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     ours = os.dup(2)
     sys.stderr = open(ours, "w", 1, "utf-8", "backslashreplace")  # noqa: SIM115
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         # Some native messages ignore every log level, so only Python keeps standard error.
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
@@ -32,14 +39,32 @@ def prepare() -> None:
 
 def tune_for_training() -> None:
     """Give XLA's matrix products to oneDNN, which makes bfloat16 fast on CPUs that have it."""
-    flags = os.environ.get("XLA_FLAGS", "")
-    if _XLA_ONEDNN not in flags:
-        os.environ["XLA_FLAGS"] = f"{flags} {_XLA_ONEDNN}=true".strip()
+    # XLA aborts on a flag that it does not know, and these may not outlive this release.
+    known = metadata.version("tensorflow").startswith("2.22.") and platform.machine() == "x86_64"
+    if known and "xla_cpu" not in os.environ.get("XLA_FLAGS", ""):
+        os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_XLA_FLAGS}".strip()
+    _without_onednn_ops()
+    _keep_freed_memory()
+
+
+def _keep_freed_memory() -> None:
+    """glibc returns large blocks to the system, so every step would fault their pages in again."""
+    chosen = {"MALLOC_MMAP_MAX_", "MALLOC_TRIM_THRESHOLD_"} & set(os.environ)
+    if platform.libc_ver()[0] == "glibc" and not chosen:
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def tune_for_translating() -> None:
     """A decoding step's products are too small to split, so each core takes a batch instead."""
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", "-1")  # run each op in the calling thread
+    _without_onednn_ops()
+
+
+def _without_onednn_ops() -> None:
+    """Outside XLA, oneDNN prepares and keeps a plan for each shape, and decoding has thousands."""
     os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "0")
 
 

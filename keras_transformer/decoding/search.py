@@ -14,8 +14,8 @@ from keras_transformer.decoding.candidates import best_candidates
 Constraint = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
 
-class Shortlist(NamedTuple):
-    """The ids worth scoring, `(V',)`, and their rows of `model.output_weights()`."""
+class Scored(NamedTuple):
+    """The ids to score, which may be a shortlist, and `model.output_weights` for them."""
 
     ids: tf.Tensor
     output_weights: tuple[tf.Tensor, ...]
@@ -98,7 +98,7 @@ def search(
     length_caps: tf.Tensor,
     *,
     num_results: tf.Tensor | int = 1,
-    shortlist: Shortlist | None = None,
+    scored: Scored | None = None,
     constraint: Constraint | None = None,
 ) -> Results:
     """Search every sentence with its own beam size, penalty and cap, each given as `(B,)`.
@@ -117,12 +117,15 @@ def search(
     # Log-probabilities only fall, so no hypothesis scores better than it would at the cap.
     mildest_penalties = _penalty(length_caps, length_penalties)
     unused_beams = _rule_out(tf.range(widest) >= beam_sizes[:, None])  # (B, K)
-    restriction = {} if shortlist is None else {"output_weights": shortlist.output_weights}
+    if scored is None and hasattr(model, "output_weights"):
+        weights = model.output_weights()
+        scored = Scored(tf.range(weights[0].shape[1]), weights)
+    restriction = {} if scored is None else {"output_weights": scored.output_weights}
 
     def step(position: tf.Tensor, beams: _Beams, results: Results) -> tuple[Any, ...]:
         sentences, ids, log_probs, memory, state = beams
         logits, state = model.decode_step(ids[:, :, -1], position, memory, state, **restriction)
-        vocabulary = tf.range(tf.shape(logits)[2]) if shortlist is None else shortlist.ids
+        vocabulary = tf.range(tf.shape(logits)[2]) if scored is None else scored.ids
         next_log_probs = tf.nn.log_softmax(tf.cast(logits, tf.float32))  # (A, K, V)
         next_log_probs = tf.nn.bias_add(next_log_probs, _never(model, vocabulary, position))
         if constraint is not None:

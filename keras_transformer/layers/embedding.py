@@ -55,7 +55,8 @@ class TokenEmbedding(keras.layers.Layer):
                 f"`vectors` has width {vectors.shape[-1]}, but the embeddings have "
                 f"{self.hidden_dim}."
             )
-        return project(vectors, ops.cast(self.embeddings, self.compute_dtype))
+        kernel = ops.transpose(ops.cast(self.embeddings, self.compute_dtype))
+        return per_token(lambda x: ops.matmul(x, kernel), ops.cast(vectors, self.compute_dtype))
 
     def get_config(self) -> dict[str, Any]:
         return {
@@ -64,9 +65,3 @@ class TokenEmbedding(keras.layers.Layer):
             "hidden_dim": self.hidden_dim,
             "pad_id": self.pad_id,
         }
-
-
-def project(vectors: Tensor, table: Tensor) -> Tensor:
-    """The dot product of `(..., D)` vectors with each row of a `(V, D)` table."""
-    vectors = ops.cast(vectors, table.dtype)
-    return per_token(lambda x: ops.matmul(x, ops.transpose(table)), vectors)

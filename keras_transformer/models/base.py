@@ -8,10 +8,11 @@ from keras import ops
 
 from keras_transformer._common import Shape, Tensor, check_choice
 from keras_transformer._tokens import is_real
-from keras_transformer.layers.embedding import TokenEmbedding, project
+from keras_transformer.layers.embedding import TokenEmbedding
+from keras_transformer.layers.linear import per_token
 
 Nest = Any  # tensors in lists, tuples and dicts, each with the batch on axis 0
-OutputWeights = tuple[Tensor, ...]  # a (V, D) table and perhaps a (V,) bias
+OutputWeights = tuple[Tensor, ...]  # a (D, V) kernel and perhaps a (V,) bias
 
 
 class TranslationModel(keras.Model):
@@ -80,15 +81,22 @@ class TranslationModel(keras.Model):
     ) -> tuple[Tensor, Nest]:
         """The logits that follow `token_ids`, `(B, K)`, which stand at `position`.
 
-        Given some rows of `output_weights()`, it scores those ids only.
+        Give it `output_weights(ids)` to score those ids only, or to prepare them only once.
         """
         x, state = self._advance(ops.reshape(token_ids, (-1,)), position, memory, state)
         logits = self._logits(x, output_weights)
         return ops.reshape(logits, (*ops.shape(token_ids), ops.shape(logits)[-1])), state
 
-    def output_weights(self) -> OutputWeights:
-        """The weights that turn the decoder's output into logits, with a row for each id."""
-        return (ops.cast(self._decoder_embedding.embeddings, self.compute_dtype),)
+    def output_weights(self, ids: Tensor | None = None) -> OutputWeights:
+        """The weights that turn the decoder's output into the logits of `ids`, or of every id."""
+        weights = [ops.convert_to_tensor(weight) for weight in self._output_rows()]
+        if ids is not None:
+            weights = [ops.take(weight, ids, axis=0) for weight in weights]
+        # A product with a few rows is several times faster with the kernel this way round.
+        return tuple(ops.transpose(ops.cast(weight, self.compute_dtype)) for weight in weights)
+
+    def _output_rows(self) -> list[keras.Variable]:
+        return [self._decoder_embedding.embeddings]
 
     def _advance(
         self, token_ids: Tensor, position: Tensor, memory: Nest, state: Nest
@@ -97,8 +105,8 @@ class TranslationModel(keras.Model):
         raise NotImplementedError
 
     def _logits(self, x: Tensor, output_weights: OutputWeights | None = None) -> Tensor:
-        table, *bias = output_weights or self.output_weights()
-        logits = project(x, table)
+        kernel, *bias = output_weights or self.output_weights()
+        logits = per_token(lambda x: ops.matmul(x, kernel), x)
         return ops.add(logits, *bias) if bias else logits
 
     @property

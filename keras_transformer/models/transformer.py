@@ -11,7 +11,7 @@ from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.feed_forward import serialize_activation
 from keras_transformer.layers.normalization import apply_norm, make_norm
 from keras_transformer.layers.positions import RelativeBias
-from keras_transformer.models.base import Nest, OutputWeights, TranslationModel
+from keras_transformer.models.base import Nest, TranslationModel
 
 _TINY = {
     "num_layers": 4,
@@ -168,10 +168,9 @@ class Transformer(TranslationModel):
             caches.append(cache)
         return self.decoder.finish(x), caches
 
-    def output_weights(self) -> OutputWeights:
+    def _output_rows(self) -> list[keras.Variable]:
         embedding = self._decoder_embedding if self.tie_output else self.output_embedding
-        weights = [embedding.embeddings, *([self.logit_bias] if self.output_bias else [])]
-        return tuple(ops.cast(weight, self.compute_dtype) for weight in weights)
+        return [embedding.embeddings, *([self.logit_bias] if self.output_bias else [])]
 
     def _sides(self, inputs: Any) -> tuple[_Tokens, _Tokens]:
         if isinstance(inputs, dict):

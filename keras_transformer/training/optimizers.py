@@ -1,10 +1,13 @@
 """A recipe's optimiser and learning rate."""
 
+from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 from keras import ops
 
+from keras_transformer import runs
 from keras_transformer._common import Tensor
 from keras_transformer.errors import InputError
 from keras_transformer.schedules import WarmupSchedule
@@ -36,8 +39,13 @@ class Muon(keras.optimizers.Muon):
     matrix_dtype = "float32"
 
     def zeropower_via_newtonschulz5(self, x: Tensor, steps: int) -> Tensor:
-        rough = super().zeropower_via_newtonschulz5(ops.cast(x, self.matrix_dtype), steps)
-        return ops.cast(rough, x.dtype)
+        tall = x.shape[0] > x.shape[1]
+        y = ops.cast(x / (ops.linalg.norm(x) + 1e-7), self.matrix_dtype)
+        y = ops.transpose(y) if tall else y
+        for _ in range(steps):
+            gram = y @ ops.transpose(y)
+            y = self.muon_a * y + (self.muon_b * gram + self.muon_c * (gram @ gram)) @ y
+        return ops.cast(ops.transpose(y) if tall else y, x.dtype)
 
 
 def make_schedule(recipe: Recipe, hidden_dim: int, total_steps: int) -> Any:
@@ -49,6 +57,16 @@ def make_schedule(recipe: Recipe, hidden_dim: int, total_steps: int) -> Any:
     if recipe.learning_rate is None:
         raise InputError("The linear schedule needs a `learning_rate`.")
     return LinearSchedule(recipe.learning_rate, recipe.warmup_steps, total_steps)
+
+
+def planned_rates(folder: Path) -> np.ndarray:
+    """The learning rate at each update of the run in `folder`."""
+    config = runs.read_config(folder)
+    if "settings" not in config:
+        raise InputError(f"{folder} holds an imported model, so it has no schedule.")
+    settings, steps = config["settings"], config["total_steps"]
+    recipe = Recipe(**{key: settings[key] for key in Recipe.model_fields if key in settings})
+    return np.asarray(make_schedule(recipe, settings["hidden_dim"], steps)(np.arange(steps)))
 
 
 def make_optimizer(recipe: Recipe, model: keras.Model, total_steps: int) -> keras.Optimizer:

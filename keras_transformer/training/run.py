@@ -80,10 +80,11 @@ def train(
             shards = preparation.tokenize(corpus, vocabulary, model, recipe, scratch)
             trainer, batches = make_trainer(chosen, vocabulary, parent, shards, cluster)
             validation = Validation(graph, held_out, recipe)
+            plan = {"settings": chosen.flat(), "total_steps": total_steps(recipe, batches)}
             if is_chief and resuming:
-                runs.write_config(folder, runs.read_config(folder) | {"settings": chosen.flat()})
+                runs.write_config(folder, runs.read_config(folder) | plan)
             elif is_chief:
-                runs.create(folder, vocabulary, settings=chosen.flat(), data=data)
+                runs.create(folder, vocabulary, **plan, data=data)
 
             checkpoints = Checkpoints(folder / runs.CHECKPOINTS, trainer.model, trainer.optimizer)
             progress = _restore(checkpoints, cluster)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_transformer.data.tokenizer import Tokenizer, normalize
 from keras_transformer.decoding.prefixes import Prefixes
-from keras_transformer.decoding.search import Shortlist, default_length_cap, search
+from keras_transformer.decoding.search import Scored, default_length_cap, search
 from keras_transformer.decoding.shortlist import Lexicon, shortlisted_ids
 from keras_transformer.errors import InputError
 from keras_transformer.models.base import TranslationModel
@@ -139,7 +139,7 @@ class TextGraph:
             penalty,
             tf.where(blank, 1, caps),
             num_results=num_results,
-            shortlist=self._shortlist(source_ids, option("shortlist", shortlist, False), prefix),
+            scored=self._scored(source_ids, option("shortlist", shortlist, False), prefix),
             constraint=prefixes,
         )
         texts = self.target_tokenizer._detokenize(tf.reshape(ids, [-1, tf.shape(ids)[2]]))
@@ -152,21 +152,25 @@ class TextGraph:
         }
         return {name: value[:count] for name, value in outputs.items()}
 
-    def _shortlist(self, source_ids: tf.Tensor, wanted: tf.Tensor, prefix: tf.Tensor) -> Shortlist:
+    def _scored(self, source_ids: tf.Tensor, wanted: tf.Tensor, prefix: tf.Tensor) -> Scored:
         """The whole vocabulary, unless every text asks for less and none has a prefix."""
-        weights = tuple(map(tf.convert_to_tensor, self.model.output_weights()))
-        size, lexicon = weights[0].shape[0], self.lexicon
-        everything = Shortlist(tf.range(size), weights)
+        model, lexicon = self.model, self.lexicon
+        size = model.target_vocabulary_size or model.vocabulary_size
+
+        def everything() -> Scored:
+            return Scored(tf.range(size), model.output_weights())
+
         if lexicon is None:
             message = "This model has no shortlist. `keras-transformer train` stores one."
-            return everything._replace(ids=_checked(everything.ids, ~wanted, message))
+            ids, weights = everything()
+            return Scored(_checked(ids, ~wanted, message), weights)
 
-        def shortlisted() -> Shortlist:
+        def shortlisted() -> Scored:
             shared = self.source_tokenizer is self.target_tokenizer
             ids = shortlisted_ids(lexicon, source_ids, size, copy=shared)
-            return Shortlist(ids, tuple(tf.gather(weight, ids) for weight in weights))
+            return Scored(ids, model.output_weights(ids))
 
-        return tf.cond(tf.reduce_all(wanted & (prefix == "")), shortlisted, lambda: everything)
+        return tf.cond(tf.reduce_all(wanted & (prefix == "")), shortlisted, everything)
 
     def _ids(
         self, texts: tf.Tensor, tokenizer: Tokenizer, source: bool

@@ -83,18 +83,27 @@ def find(path: Path) -> Path | None:
     return None
 
 
-def load(path: Path) -> Any:
-    """The object that owns `.signatures`, from a run folder, a SavedModel or a folder of them."""
+def require(path: Path) -> Path:
+    """As `find`, but says what is wrong if there is none."""
+    if found := find(path):
+        return found
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    found = find(path)
-    if found is None and runs.is_run(path):
-        return graph_of(runs.load(path))
-    if found is None:
+    if runs.is_run(path):
         raise InputError(
-            f"{path} is not a model: it holds no saved_model.pb, no numbered versions, and no "
-            f"run's {runs.CONFIG}."
+            f"The run in {path} has no SavedModel. If it was interrupted, run its `train` command "
+            "again; otherwise make one with `export`."
         )
+    raise InputError(
+        f"{path} is not a model: it holds no saved_model.pb, no numbered versions, and no run."
+    )
+
+
+def load(path: Path) -> Any:
+    """The object that owns `.signatures`, from a run folder, a SavedModel or a folder of them."""
+    if find(path) is None and (path / runs.MODEL).exists():
+        return graph_of(runs.load(path))
+    found = require(path)
     try:
         loaded = tf.saved_model.load(str(found))
     except Exception as error:  # a damaged file can raise almost anything from its parser

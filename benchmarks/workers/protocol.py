@@ -1,0 +1,75 @@
+"""What the workers share. Peers run this in their own environments, so it imports none of ours."""
+
+import json
+import os
+import statistics
+import sys
+import time
+from pathlib import Path
+
+
+def job():
+    """The worker's settings, which `harness.Worker` passes as one JSON argument."""
+    return json.loads(sys.argv[1])
+
+
+def serve(**tasks):
+    """Run each task that standard input names, and answer with its result, time and memory."""
+    with os.fdopen(int(os.environ["BENCH_ANSWERS"]), "w") as answers:
+        for line in sys.stdin:
+            start = time.perf_counter()
+            result = tasks[line.strip()]()
+            seconds = time.perf_counter() - start
+            answer = {"result": result, "seconds": seconds, "peak_bytes": peak_bytes()}
+            print(json.dumps(answer), file=answers, flush=True)
+
+
+def peak_bytes():
+    """This process's own peak. `ru_maxrss` would start from its parent's."""
+    status = Path("/proc/self/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024
+
+
+def read_lines(path):
+    return Path(path).read_text(encoding="utf-8").splitlines()
+
+
+def spread(items, count):
+    """`count` items, evenly spaced."""
+    return [items[(2 * i + 1) * len(items) // (2 * count)] for i in range(count)]
+
+
+def one_by_one(translate, lines):
+    """The median seconds to translate one sentence."""
+    times = []
+    for line in spread(lines, 60):
+        start = time.perf_counter()
+        translate([line])
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def sorted_batches(path, steps, tokens=2240):
+    """`steps` padded `(source, target, labels)` batches, spread over a corpus sorted by length."""
+    import numpy as np
+
+    pairs = json.loads(Path(path).read_text())
+    pairs.sort(key=lambda pair: (len(pair[1]), len(pair[0])))
+    batches = [[]]
+    for pair in pairs:
+        if (len(batches[-1]) + 1) * len(pair[1]) > tokens:
+            batches.append([])
+        batches[-1].append(pair)
+
+    def pad(rows):
+        width = max(map(len, rows))
+        return np.array([row + [0] * (width - len(row)) for row in rows], "int32")
+
+    return [
+        (
+            pad([s for s, _ in batch]),
+            pad([[2, *t[:-1]] for _, t in batch]),
+            pad([t for _, t in batch]),
+        )
+        for batch in spread(batches, steps)
+    ]

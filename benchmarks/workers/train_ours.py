@@ -1,0 +1,59 @@
+"""Our training: as the command line runs it, or as a user's own `compile` and `fit` do."""
+
+import protocol
+
+from keras_transformer_cli import process
+
+job = protocol.job()
+if job["command_line"]:
+    process.tune_for_training()
+
+from pathlib import Path
+
+import keras
+import tensorflow as tf
+
+from keras_transformer import runs
+from keras_transformer.data import multi30k
+from keras_transformer.data.batches import Batches
+from keras_transformer.data.shards import Shards
+from keras_transformer.losses import LabelSmoothingLoss
+from keras_transformer.models import Transformer
+from keras_transformer.settings import resolve
+from keras_transformer.training.devices import find_cluster
+from keras_transformer.training.run import make_trainer
+
+vocabulary = runs.load_vocabulary(Path(job["run"]))
+shards = Shards(
+    multi30k.read(Path(job["data"]), "train"), vocabulary.tokenizers, packed=True, max_length=256
+)
+if job["command_line"]:
+    settings = resolve(
+        job["preset"], {"batch_tokens": 2240, "precision": job.get("precision", "auto")}
+    )
+    model, batches = make_trainer(settings, vocabulary, None, shards, find_cluster())
+else:
+    model, batches = Transformer.from_preset(job["preset"], 8000), Batches(shards, 2240, seed=0)
+    model.compile(keras.optimizers.Adam(1e-4), LabelSmoothingLoss())
+chosen = protocol.spread(
+    sorted(batches.epoch(0), key=lambda batch: batch[1].shape[1]), job["steps"]
+)
+
+
+def train():
+    model.fit(batches.as_dataset(chosen.__iter__, len(chosen)), shuffle=False, verbose=0)
+    return sum(int((labels > 0).sum()) for _, labels in chosen)
+
+
+def peak():
+    """The best rate of large matrix products in each precision, in operations a second."""
+    import timeit
+
+    def rate(dtype):
+        x = tf.ones((2048, 2048), dtype)
+        return 2 * 2048**3 / min(timeit.repeat(lambda: x @ x, number=1, repeat=12))
+
+    return {dtype: rate(dtype) for dtype in ("float32", "bfloat16")}
+
+
+protocol.serve(train=train, peak=peak, dtype=lambda: getattr(model, "model", model).compute_dtype)

@@ -1,0 +1,88 @@
+"""Attention weights as heat maps, or as a page to explore."""
+
+import json
+from collections.abc import Mapping, Sequence
+from importlib import resources
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+
+from keras_transformer.plots.fonts import families_for
+
+_CELL_INCHES = 0.2
+_MAX_INCHES = 60
+
+
+class AttentionMap(NamedTuple):
+    weights: ArrayLike  # (queries, keys), (heads, queries, keys) or (layers, heads, queries, keys)
+    queries: Sequence[str]  # a label for each row
+    keys: Sequence[str]  # and for each column
+
+
+def plot_attention(
+    weights: ArrayLike, queries: Sequence[str], keys: Sequence[str], *, title: str = ""
+) -> Figure:
+    """Heat maps, with a row of them for each layer and a column for each head.
+
+    The arguments are the fields of `AttentionMap`.
+
+    >>> figure = plot_attention([[0.9, 0.1], [0.2, 0.8]], ["ein", "Hund"], ["a", "dog"])
+    >>> [label.get_text() for label in figure.axes[0].get_xticklabels()]
+    ['a', 'dog']
+    """
+    grid = _four_axes(AttentionMap(weights, queries, keys))
+    layers, heads = grid.shape[:2]
+    size = np.array([heads * (len(keys) + 1), layers * (len(queries) + 2)]) * _CELL_INCHES + (
+        2.4,
+        1.6,
+    )
+    shrink = min(1, _MAX_INCHES / size.max())
+    figure = Figure(figsize=tuple(size * shrink), layout="constrained")
+    panels = figure.subplots(layers, heads, squeeze=False)
+    style = {
+        "family": families_for("".join([title, *queries, *keys])),
+        "parse_math": False,
+        "usetex": False,
+    }
+    for (layer, head), panel in np.ndenumerate(panels):
+        image = panel.imshow(grid[layer, head], cmap="Blues", vmin=0, vmax=1)
+        rows, columns = queries if head == 0 else [], keys if layer == layers - 1 else []
+        panel.set_yticks(range(len(rows)), rows, size=9 * shrink, **style)
+        panel.set_xticks(range(len(columns)), columns, size=9 * shrink, rotation=90, **style)
+        names = [f"layer {layer + 1}"] * (layers > 1) + [f"head {head + 1}"] * (heads > 1)
+        panel.set_title(", ".join(names), size=9 * shrink)
+    figure.colorbar(image, ax=panels, label="weight", shrink=0.8 / layers)
+    if title:
+        figure.suptitle(title, **style)
+    return figure
+
+
+def attention_page(maps: Mapping[str, AttentionMap]) -> str:
+    """One self-contained HTML page, where a reader picks a map, a layer, a head and a word."""
+    data = {
+        name: {
+            "weights": _four_axes(m).round(3).tolist(),
+            "queries": list(m.queries),
+            "keys": list(m.keys),
+        }
+        for name, m in maps.items()
+    }
+    # With no "<" in it, the data cannot close its script element.
+    text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    template = resources.files(__package__).joinpath("attention.html").read_text("utf-8")
+    return template.replace("{{maps}}", text)
+
+
+def _four_axes(attention: AttentionMap) -> np.ndarray:
+    weights, labelled = (
+        np.asarray(attention.weights, float),
+        (len(attention.queries), len(attention.keys)),
+    )
+    if weights.ndim > 4 or weights.shape[-2:] != labelled:
+        raise ValueError(
+            f"The weights have shape {weights.shape}, but there are {labelled[0]} query labels and "
+            f"{labelled[1]} key labels. They must be ([layers,] [heads,] queries, keys)."
+        )
+    return weights.reshape((1,) * (4 - weights.ndim) + weights.shape)

@@ -1,0 +1,49 @@
+"""From a checkpoint to a run folder."""
+
+from pathlib import Path
+
+from keras_transformer import runs
+from keras_transformer.errors import InputError
+from keras_transformer.files import atomic_folder, require_unused
+from keras_transformer.pretrained import marian, t5
+from keras_transformer.pretrained.checkpoint import Checkpoint
+from keras_transformer.translation import saved_model
+
+_FAMILIES = {"t5": t5, "marian": marian}
+
+
+def import_checkpoint(name: str, out: Path, *, prefix: str = "") -> None:
+    """Write the hub model or folder `name` as the run folder `out`, with its SavedModel."""
+    require_unused(out)
+    run = read_checkpoint(name, prefix=prefix)
+    with atomic_folder(out) as draft:
+        runs.create(draft, run.vocabulary, imported_from=name)
+        runs.save_model(draft, run.model)
+        saved_model.add_version(saved_model.graph_of(run), draft / runs.SAVED_MODELS)
+
+
+def read_checkpoint(name: str, *, prefix: str = "") -> runs.Run:
+    checkpoint = Checkpoint(name)
+    kind = str(checkpoint.config.get("model_type"))
+    if kind not in _FAMILIES:
+        raise InputError(
+            f"{name} is a {kind!r} model, but only {' and '.join(_FAMILIES)} can be imported."
+        )
+    checkpoint.load()
+    if prefix and not prefix[-1].isspace():  # or it would run into the first word
+        prefix += " "
+    try:
+        model, values = _FAMILIES[kind].convert(checkpoint)
+        vocabulary = _FAMILIES[kind].vocabulary(checkpoint, prefix)
+    except KeyError as error:
+        raise InputError(f"The config.json of {name} lacks {error}.") from error
+    checkpoint.require_all_taken()
+    assert {id(weight) for weight, _ in values} == set(map(id, model.weights))
+    for weight, value in values:
+        if value.shape != tuple(weight.shape):
+            raise InputError(
+                f"The config.json of {name} makes {weight.path} {tuple(weight.shape)}, but its "
+                f"tensor is {value.shape}."
+            )
+        weight.assign(value)
+    return runs.Run(model, vocabulary)

@@ -1,0 +1,125 @@
+"""Marian, the architecture of the OPUS-MT models (Tiedemann and Thottingal 2020).
+
+Marian's positions have all their sines before all their cosines, and the paper's alternate. Nothing
+else depends on the order of the channels, so every weight's channels are put in the paper's order.
+"""
+
+import re
+from collections.abc import Iterator
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+from google.protobuf.message import DecodeError
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+from keras_transformer.data.tokenizer import Tokenizer
+from keras_transformer.errors import InputError
+from keras_transformer.layers.positions import sinusoids
+from keras_transformer.models import Transformer
+from keras_transformer.pretrained.checkpoint import Checkpoint
+from keras_transformer.runs import Vocabulary
+
+_ATTENTIONS = {"self_attn": "self_attention", "encoder_attn": "cross_attention"}
+_READERS = {"q_proj": "query_dense", "k_proj": "key_dense", "v_proj": "value_dense"}
+_Piece = ModelProto.SentencePiece
+
+
+def vocabulary(checkpoint: Checkpoint, prefix: str) -> Vocabulary:
+    source, target = (_renumbered(checkpoint, name) for name in ("source.spm", "target.spm"))
+    return Vocabulary(Tokenizer(source, prefix=prefix), Tokenizer(target))
+
+
+def _renumbered(checkpoint: Checkpoint, name: str) -> bytes:
+    """A SentencePiece model rebuilt so that its ids are those of `vocab.json`."""
+    ids, config = checkpoint.json("vocab.json"), checkpoint.config
+    try:
+        model = ModelProto.FromString(checkpoint.file(name).read_bytes())
+    except DecodeError as error:
+        raise InputError(f"{checkpoint.file(name)} is not a SentencePiece model.") from error
+    own = {piece.piece: piece for piece in model.pieces}
+    texts = {index: text for text, index in ids.items()}
+    pieces = []
+    for index in range(max(texts) + 1):
+        text = texts.get(index, f"<unused_{index}>")
+        if index in (config["pad_token_id"], config["eos_token_id"]):
+            pieces.append(_Piece(piece=text, type=_Piece.CONTROL))
+        elif re.fullmatch(">>.+<<", text):  # one id for the target language and the space before it
+            pieces.append(_Piece(piece=f"▁{text}", type=_Piece.USER_DEFINED))
+        else:  # the other language's pieces can be decoded, but are never produced
+            pieces.append(own.get(text, _Piece(piece=text, type=_Piece.UNUSED)))
+    renumbered = ModelProto(
+        pieces=pieces, trainer_spec=model.trainer_spec, normalizer_spec=model.normalizer_spec
+    )
+    renumbered.trainer_spec.pad_piece = texts[config["pad_token_id"]]
+    renumbered.trainer_spec.eos_piece = texts[config["eos_token_id"]]
+    renumbered.trainer_spec.bos_piece = texts[config["decoder_start_token_id"]]
+    return bytes(renumbered.SerializeToString())
+
+
+def convert(checkpoint: Checkpoint) -> tuple[Transformer, list[tuple[Any, np.ndarray]]]:
+    """The model, and a value for each of its weights."""
+    config, width = checkpoint.config, checkpoint.config["d_model"]
+    checkpoint.require(
+        share_encoder_decoder_embeddings=True,
+        normalize_before=False,
+        decoder_attention_heads=config["encoder_attention_heads"],
+        decoder_ffn_dim=config["encoder_ffn_dim"],
+    )
+    order = np.arange(width) // 2 + np.arange(width) % 2 * ((width + 1) // 2)
+    tied = (
+        "model.shared.weight",
+        "model.encoder.embed_tokens.weight",
+        "model.decoder.embed_tokens.weight",
+    )
+    shared = checkpoint.take_tied(*tied)[:, order]
+    output = (
+        checkpoint.take("lm_head.weight")[:, order] if "lm_head.weight" in checkpoint else shared
+    )
+    table = shared if config.get("scale_embedding") else shared * width**-0.5
+    model = Transformer(
+        config["vocab_size"],
+        num_layers=config["encoder_layers"],
+        num_decoder_layers=config["decoder_layers"],
+        hidden_dim=width,
+        num_heads=config["encoder_attention_heads"],
+        intermediate_dim=config["encoder_ffn_dim"],
+        dropout=config.get("dropout", 0.1),
+        activation=config.get("activation_function", "gelu"),
+        tie_output=bool(np.array_equal(output, table)),
+        output_bias=True,
+        pad_id=config["pad_token_id"],
+        start_id=config["decoder_start_token_id"],
+        end_id=config["eos_token_id"],
+    )
+    values = [
+        (model.embedding.embeddings, table),
+        (model.logit_bias, checkpoint.take("final_logits_bias")[0]),
+    ]
+    if not model.tie_output:
+        values.append((model.output_embedding.embeddings, output))
+    for side in ("encoder", "decoder"):
+        if (name := f"model.{side}.embed_positions.weight") in checkpoint:
+            stored = checkpoint.take(name)[:, order]
+            if not np.allclose(stored, sinusoids(np.arange(len(stored)), width), atol=1e-2):
+                raise InputError(f"In {checkpoint.name}, {name} does not hold Marian's sinusoids.")
+        for index, block in enumerate(getattr(model, side).blocks):
+            values += _block(checkpoint, f"model.{side}.layers.{index}", block, order)
+    return model, values
+
+
+def _block(
+    checkpoint: Checkpoint, path: str, block: Any, order: np.ndarray
+) -> Iterator[tuple[Any, np.ndarray]]:
+    # By what each does with the channels between blocks: read them, write them, or normalise them.
+    readers, writers = {"fc1": "feed_forward.expand"}, {"fc2": "feed_forward.contract"}
+    norms = {"final_layer_norm": "feed_forward_residual.norm"}
+    for theirs, ours in _ATTENTIONS.items():
+        if hasattr(block, ours):
+            readers |= {f"{theirs}.{name}": f"{ours}.{dense}" for name, dense in _READERS.items()}
+            writers[f"{theirs}.out_proj"] = f"{ours}.output_dense"
+            norms[f"{theirs}_layer_norm"] = f"{ours}_residual.norm"
+    for theirs, ours in (readers | writers | norms).items():
+        weight, bias = (checkpoint.take(f"{path}.{theirs}.{part}") for part in ("weight", "bias"))
+        values = (weight.T[order], bias) if theirs in readers else (weight[order].T, bias[order])
+        yield from zip(attrgetter(ours)(block).weights, values, strict=True)

@@ -1,0 +1,112 @@
+"""T5 and Flan-T5 (Raffel et al. 2020).
+
+T5 scales neither its embeddings nor its attention scores, and `Transformer` scales both. The
+factors are folded into the weights, so the model needs no switch for them.
+"""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from keras_transformer.data.tokenizer import Tokenizer
+from keras_transformer.errors import InputError
+from keras_transformer.layers.positions import RelativeBias
+from keras_transformer.models import Transformer
+from keras_transformer.pretrained.checkpoint import Checkpoint
+from keras_transformer.runs import Vocabulary
+
+_ACTIVATIONS = {
+    "relu": "relu",
+    "gelu": "gelu",
+    "gated-gelu": "geglu",
+    "gated-silu": "swiglu",
+    "gated-relu": "reglu",
+}
+_ATTENTION = {"q": "query_dense", "k": "key_dense", "v": "value_dense", "o": "output_dense"}
+_SUBLAYERS = {
+    "encoder": {"SelfAttention": "self_attention", "DenseReluDense": "feed_forward"},
+    "decoder": {
+        "SelfAttention": "self_attention",
+        "EncDecAttention": "cross_attention",
+        "DenseReluDense": "feed_forward",
+    },
+}
+# The first releases store this, but no implementation reads it.
+_UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
+
+
+def vocabulary(checkpoint: Checkpoint, prefix: str) -> Vocabulary:
+    return Vocabulary(Tokenizer.load(checkpoint.file("spiece.model"), prefix=prefix))
+
+
+def convert(checkpoint: Checkpoint) -> tuple[Transformer, list[tuple[Any, np.ndarray]]]:
+    """The model, and a value for each of its weights."""
+    config = checkpoint.config
+    checkpoint.require(
+        relative_attention_num_buckets=RelativeBias.BUCKETS,
+        relative_attention_max_distance=RelativeBias.MAX_DISTANCE,
+    )
+    activation = config.get("feed_forward_proj", "relu")
+    if activation not in _ACTIVATIONS:
+        raise InputError(
+            f"{checkpoint.name} has feed_forward_proj={activation!r}, which is not supported."
+        )
+    shared = checkpoint.take_tied(
+        "shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
+    )
+    output = checkpoint.take("lm_head.weight") if "lm_head.weight" in checkpoint else shared
+    scale = config["d_model"] ** -0.5
+    if config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True)):
+        output = output * scale
+    model = Transformer(
+        config["vocab_size"],
+        num_layers=config["num_layers"],
+        num_decoder_layers=config.get("num_decoder_layers"),
+        hidden_dim=config["d_model"],
+        num_heads=config["num_heads"],
+        key_dim=config["d_kv"],
+        intermediate_dim=config["d_ff"],
+        dropout=config.get("dropout_rate", 0.1),
+        activation=_ACTIVATIONS[activation],
+        normalization="rms",
+        normalize_first=True,
+        layer_norm_epsilon=config.get("layer_norm_epsilon", 1e-6),
+        positions="relative",
+        use_bias=False,
+        tie_output=bool(np.array_equal(output, shared * scale)),
+        pad_id=config.get("pad_token_id", 0),
+        start_id=config.get("decoder_start_token_id") or 0,
+        end_id=config.get("eos_token_id", 1),
+    )
+    values = [(model.embedding.embeddings, shared * scale)]
+    if not model.tie_output:
+        values.append((model.output_embedding.embeddings, output))
+    for side in _SUBLAYERS:
+        values += _stack(checkpoint, side, getattr(model, side))
+    if _UNUSED in checkpoint:
+        checkpoint.take(_UNUSED)
+    return model, values
+
+
+def _stack(checkpoint: Checkpoint, side: str, stack: Any) -> Iterator[tuple[Any, np.ndarray]]:
+    take = checkpoint.take
+    yield stack.norm.gamma, take(f"{side}.final_layer_norm.weight")
+    bias = take(f"{side}.block.0.layer.0.SelfAttention.relative_attention_bias.weight")
+    yield stack.blocks[0].self_attention.relative_bias.embeddings, bias
+    for index, block in enumerate(stack.blocks):
+        for number, (theirs, ours) in enumerate(_SUBLAYERS[side].items()):
+            path, sublayer = f"{side}.block.{index}.layer.{number}", getattr(block, ours)
+            yield getattr(block, f"{ours}_residual").norm.gamma, take(f"{path}.layer_norm.weight")
+            if ours != "feed_forward":
+                names = _ATTENTION
+            elif sublayer.gated is None:
+                names = {"wi": "expand", "wo": "contract"}
+            else:
+                names = {"wi_0": "expand", "wi_1": "gated", "wo": "contract"}
+            for name, dense in names.items():
+                kernel = take(f"{path}.{theirs}.{name}.weight").T
+                yield (
+                    getattr(sublayer, dense).kernel,
+                    kernel * sublayer.head_dim**0.5 if name == "q" else kernel,
+                )

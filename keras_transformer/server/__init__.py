@@ -1,0 +1,1 @@
+"""A server with TF Serving's REST protocol, for people without TF Serving."""

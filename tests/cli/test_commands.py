@@ -1,0 +1,138 @@
+import json
+import os
+import subprocess
+
+import pytest
+from typer.testing import CliRunner
+
+from keras_transformer_cli import main, process
+from tests.helpers import COMMAND, cli, python
+
+
+@pytest.fixture
+def invoke(monkeypatch, tmp_path):
+    """Run a command in this process, which is quicker. Returns its output, or its one message."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("tune_for_training", "tune_for_translating"):
+        monkeypatch.setattr(process, name, lambda: None)
+
+    def invoke(*arguments):
+        result = CliRunner().invoke(main.app, list(map(str, arguments)))
+        return main._mistake(result.exception) if result.exception else result.stdout
+
+    return invoke
+
+
+def test_help_imports_neither_keras_nor_tensorflow():
+    code = "import sys, keras_transformer_cli.main; print({'keras', 'tensorflow', 'numpy'} & set(sys.modules))"
+    assert python(code) == "set()\n"
+    assert "translate" in cli("--help").stdout
+
+
+def test_a_mistake_is_one_line_and_status_2(tmp_path):
+    result = cli("translate", tmp_path, "a dog", status=2)
+    assert not result.stdout and result.stderr.startswith(f"Error: {tmp_path} is not a model")
+    assert result.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--source two --target gone", "gone does not exist"),
+        ("--source two --target three", "two has 2 lines but three has 3"),
+        ("--source two --target latin", "latin, line 2, is not UTF-8"),
+        ("--source empty --target empty", "corpus is empty"),
+        ("--source two", "--source needs --target"),
+        ("--dataset demo --pairs two", "Give one of"),
+        ("--dataset demo --set dropuot=0", "Did you mean `dropout`"),
+        ("--dataset demo --set dropout", "KEY=VALUE"),
+        ("--dataset demo --config two", "two is not valid TOML"),
+        ("--dataset demo --config latin", "TOML must be saved as UTF-8"),
+        ("--dataset demo --config nested", "settings are flat"),
+        ("--dataset demo --init-from .", "not a run folder"),
+        ("--dataset multi30k --data-dir .", "val.en.gz does not exist"),
+    ],
+)
+def test_train_names_the_cause(invoke, tmp_path, arguments, message):
+    files = {
+        "two": b"a\nb\n",
+        "three": b"a\nb\nc\n",
+        "latin": b"a\n\xe9\n",
+        "empty": b"",
+        "nested": b"[model]\ndropout = 0",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    assert message in invoke("train", "--out", "run", *arguments.split())
+    assert not (tmp_path / "run").exists()
+
+
+def test_each_answer_arrives_in_utf8_while_the_input_is_open(demo_run, translator, unseen):
+    command = [*COMMAND, "translate", demo_run, "--batch-size", "1"]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    environment = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    with subprocess.Popen(command, **pipes, env=environment, encoding="utf-8") as running:
+
+        def answer(line):
+            print(line, file=running.stdin, flush=True)
+            return running.stdout.readline()
+
+        assert answer(unseen[0].source) == unseen[0].target + "\n"
+        assert answer("") == "\n"
+        assert answer("dog " * 5000).strip()
+        assert answer("집 🐕") == translator.translate(["집 🐕"])[0] + "\n"
+        rest, notices = running.communicate()
+    assert (rest, running.returncode) == ("", 0)
+    assert notices.startswith("Line 3 was truncated") and notices.count("\n") == 1
+
+
+def test_translate_and_evaluate_read_windows_files(invoke, demo_run, translator, unseen, tmp_path):
+    sources = [example.source for example in unseen]
+    expected = translator.translate(sources)
+    (tmp_path / "source").write_text("\r\n".join(sources), "utf-16", newline="")
+    (tmp_path / "reference").write_text("\r\n".join(expected), "utf-16", newline="")
+    assert (
+        invoke(
+            "translate", demo_run, "--input", "source", "--encoding", "utf-16", "--batch-size", 2
+        ).splitlines()
+        == expected
+    )
+    scores = json.loads(
+        invoke(
+            "evaluate",
+            demo_run,
+            "--source",
+            "source",
+            "--reference",
+            "reference",
+            "--encoding",
+            "utf-16",
+            "--json",
+        )
+    )
+    assert scores.pop("signature").startswith("nrefs:1|case:mixed")
+    assert scores == pytest.approx({"bleu": 100, "chrf": 100})
+
+
+def test_export_adds_the_next_version(invoke, demo_run, tmp_path):
+    (tmp_path / "served" / "9").mkdir(parents=True)
+    assert invoke("export", demo_run, "--out", "served") == "served/10\n"
+    assert sorted(path.name for path in (tmp_path / "served").iterdir()) == ["10", "9"]
+    assert "a SavedModel alone is not enough" in invoke("export", "served", "--out", "other")
+    invoke(
+        "export", demo_run, "--out", "engine", "--format", "ctranslate2", "--quantization", "int8"
+    )
+    assert (tmp_path / "engine" / "model.bin").exists()
+
+
+def test_plot_draws_every_subject_and_overwrites_nothing(invoke, demo_run, unseen, tmp_path):
+    assert invoke("plot", demo_run, unseen[0].source, "--out", "a.html") == unseen[0].target + "\n"
+    assert all(
+        f'"{kind}":' in (tmp_path / "a.html").read_text()
+        for kind in ("cross", "encoder", "decoder")
+    )
+    assert "already exists" in invoke("plot", demo_run, "dog", "--out", "a.html")
+    assert "must end in" in invoke("plot", demo_run, "dog", "--out", "a.gif")
+    for subject in ("positions", "schedule", "history"):
+        assert invoke("plot", demo_run, "--show", subject, "--out", f"{subject}.png") == ""
+        assert (tmp_path / f"{subject}.png").read_bytes().startswith(b"\x89PNG")

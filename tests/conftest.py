@@ -1,0 +1,67 @@
+"""Fixtures that cost too much to make twice. Only tests that ask for them import tensorflow-text."""
+
+import shutil
+
+import filelock
+import pytest
+
+from tests.helpers import cli, set_flags
+
+DEMO_FLAGS = [
+    "--dataset",
+    "demo",
+    "--epochs",
+    "6",
+    *set_flags(
+        num_layers=2, hidden_dim=64, intermediate_dim=128, vocabulary_size=600, batch_tokens=1200
+    ),
+]
+
+
+@pytest.fixture(scope="session")
+def demo_run(tmp_path_factory, worker_id):
+    """A run trained on the demo task by the command line, once for all test processes."""
+    base = tmp_path_factory.getbasetemp()
+    run = (base if worker_id == "master" else base.parent) / "demo"
+    with filelock.FileLock(run.with_suffix(".lock")):
+        if not (run / "saved_model").exists():
+            result = cli("train", "--out", run, *DEMO_FLAGS)
+            run.with_suffix(".log").write_text(result.stderr)
+            assert not result.stdout
+    return run
+
+
+@pytest.fixture(scope="session")
+def translator(demo_run):
+    from keras_transformer import Translator
+
+    return Translator.load(demo_run)
+
+
+@pytest.fixture(scope="session")
+def unseen():
+    """Demo examples that neither training nor validation has seen."""
+    from keras_transformer.data import demo
+
+    return demo.splits()[2]
+
+
+@pytest.fixture(scope="session")
+def tokenizer(unseen):
+    from keras_transformer import Tokenizer
+
+    texts = [text for example in unseen for text in example[:2]]
+    return Tokenizer.train([*texts, "나는 집에 간다"], vocabulary_size=400)
+
+
+@pytest.fixture
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(
+            executable_path=chromium,
+            args=["--disable-background-networking", "--disable-component-update"],
+        )

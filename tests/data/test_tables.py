@@ -1,0 +1,103 @@
+import csv
+import gzip
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from keras_transformer.data import read_table
+from keras_transformer.data.corpus import Corpus
+from keras_transformer.errors import InputError
+from tests.helpers import DATA, needs_data
+
+PAIRS = [
+    ("Hello, you.", "Hallo, du."),
+    ('He said "no".', "Er sagte nein; leise."),
+    ("Go on", "Weiter"),
+]
+CLEAN = 'English,German\n"Hello, you.","Hallo, du."\n"He said ""no"".",Er sagte nein; leise.\nGo on,Weiter\n'
+SEMICOLONS = 'English;German\nHello, you.;Hallo, du.\n"He said ""no"".";"Er sagte nein; leise."\nGo on;Weiter\n'
+TSV = "".join(f"{source}\t{target}\tcredit\n" for source, target in PAIRS)
+
+
+def read(folder, name, text, **options):
+    data = text.encode()
+    (folder / name).write_bytes(gzip.compress(data) if name.endswith(".gz") else data)
+    return list(Corpus(read_table(folder / name, **options)))
+
+
+@pytest.mark.parametrize(
+    "columns", [None, ("english", " GERMAN"), (1, 2), ("English", "2")], ids=str
+)
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        SEMICOLONS,
+        "sep=;\n" + SEMICOLONS,
+        "Phrases, second draft\n\n" + CLEAN,
+        "Phrases, second draft;\n;\n" + SEMICOLONS,
+        CLEAN.replace("Go on", ',\n\n"Go\non"') + ",\n",
+        CLEAN.replace("\n", ",,\n"),
+        CLEAN.replace("Go on", "English,German\nGo on"),
+    ],
+    ids=[
+        "clean",
+        "windows",
+        "semicolons",
+        "sep",
+        "title",
+        "title;",
+        "breaks",
+        "empty columns",
+        "header twice",
+    ],
+)
+def test_csv_as_people_save_it(tmp_path, text, columns):
+    assert read(tmp_path, "a.CSV", text, columns=columns) == PAIRS
+
+
+@pytest.mark.parametrize("name", ["a.tsv", "a.txt", "a.tsv.gz"])
+def test_tsv_needs_no_header_and_its_quotes_are_text(tmp_path, name):
+    assert read(tmp_path, name, TSV + '"open\tquote\tcredit\n') == [*PAIRS, ('"open', "quote")]
+
+
+def test_columns_can_come_in_any_order(tmp_path):
+    assert read(tmp_path, "a.csv.gz", CLEAN, columns=("German", "English")) == [
+        p[::-1] for p in PAIRS
+    ]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "columns", "message"),
+    [
+        ("a.csv", CLEAN, ("English", "French"), "'French'. Line 1 holds: 'English', 'German'"),
+        ("a.csv", CLEAN, (1, 3), "2 columns, so there is no column 3"),
+        ("a.csv", CLEAN, (0, 1), "numbers from 1"),
+        ("a.csv", CLEAN + "Yes, sir,Jawohl\n", None, "line 5, has 3 cells"),
+        ("a.csv", CLEAN + '"Never closed,Nie\nMore,Mehr\n', None, "line 5, is not valid CSV"),
+        ("a.csv", "a,b;c\nd,e;f\n", None, "as well as"),
+        ("a.csv", "en,de,de\na,b,c\n", ("en", "de"), "two columns named 'de'"),
+        ("a.txt", CLEAN, None, "only one column"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, name, text, columns, message):
+    with pytest.raises(InputError, match=message):
+        read(tmp_path, name, text, columns=columns)
+
+
+cells = st.text('ab ,;"\n집', min_size=1).map(lambda text: f"x{text}y")
+
+
+@given(st.lists(st.tuples(cells, cells), min_size=1, max_size=6), st.sampled_from(",;\t"))
+def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, pairs, separator):
+    path = tmp_path_factory.mktemp("csv") / "a.csv"
+    with path.open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file, delimiter=separator).writerows([("one", "two"), *pairs])
+    assert list(read_table(path, columns=("one", "two"))) == pairs
+
+
+@needs_data
+def test_tatoeba_is_read_as_it_is():
+    assert len(Corpus(read_table(DATA / "tatoeba" / "kor.txt"))) == 3798

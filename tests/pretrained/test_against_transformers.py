@@ -1,0 +1,170 @@
+import io
+import json
+
+import ctranslate2
+import numpy as np
+import pytest
+import sentencepiece
+
+from keras_transformer import Translator, beam_search, runs
+from keras_transformer.data import multi30k
+from keras_transformer.pretrained.importer import read_checkpoint
+from tests.helpers import DATA, cli, needs_data, set_flags
+
+pytestmark = [pytest.mark.torch, needs_data, pytest.mark.filterwarnings("ignore:.*were cut")]
+PREFIX = "translate English to German: "
+
+
+@pytest.fixture(scope="module")
+def pairs():
+    return list(multi30k.read(DATA / "multi30k", "val"))
+
+
+@pytest.fixture(scope="module")
+def marian(tmp_path_factory, pairs):
+    """A random model in OPUS-MT's layout: two unigram models, one vocab.json, the pad id last."""
+    import torch
+    import transformers
+
+    folder, pieces = tmp_path_factory.mktemp("marian"), set()
+    for name, texts in zip(("source.spm", "target.spm"), zip(*pairs, strict=True), strict=True):
+        model = io.BytesIO()
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(texts), model_writer=model, vocab_size=500, minloglevel=2
+        )
+        (folder / name).write_bytes(model.getvalue())
+        pieces |= set(
+            sentencepiece.SentencePieceProcessor(model_proto=model.getvalue()).id_to_piece(
+                list(range(3, 500))
+            )
+        )
+    ids = {
+        piece: i for i, piece in enumerate(["</s>", "<unk>", ">>deu<<", *sorted(pieces), "<pad>"])
+    }
+    (folder / "vocab.json").write_text(json.dumps(ids))
+    transformers.MarianTokenizer(
+        *(str(folder / name) for name in ("source.spm", "target.spm", "vocab.json"))
+    ).save_pretrained(folder)
+    sides = {
+        f"{side}_{key}": value
+        for side in ("encoder", "decoder")
+        for key, value in (("layers", 2), ("attention_heads", 4), ("ffn_dim", 48))
+    }
+    specials = {
+        "pad_token_id": len(ids) - 1,
+        "decoder_start_token_id": len(ids) - 1,
+        "eos_token_id": 0,
+    }
+    config = transformers.MarianConfig(
+        vocab_size=len(ids),
+        d_model=32,
+        activation_function="swish",
+        scale_embedding=True,
+        **sides,
+        **specials,
+    )
+    torch.manual_seed(0)
+    model = transformers.MarianMTModel(config)
+    with torch.no_grad():
+        for name, weight in [*model.named_parameters(), ("bias", model.final_logits_bias)]:
+            weight += 0.2 * torch.randn_like(weight) * ("embed_positions" not in name)
+        model.final_logits_bias[0, -1] = -20  # a trained model never predicts padding
+    model.save_pretrained(folder)
+    return str(folder)
+
+
+@pytest.mark.parametrize("name", ["google-t5/t5-small", "google/flan-t5-small", "marian"])
+def test_ids_logits_and_greedy_output_are_transformers(name, request, pairs):
+    import torch
+    import transformers
+
+    name, prefix = (
+        (request.getfixturevalue("marian"), ">>deu<< ") if name == "marian" else (name, PREFIX)
+    )
+    model, vocabulary = read_checkpoint(name, prefix=prefix)
+    source, target = vocabulary.tokenizers
+    their_tokenizer = transformers.AutoTokenizer.from_pretrained(name)
+    theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(name).eval()
+    sources, references = map(
+        list, zip(*sorted(pairs[:200], key=lambda pair: len(pair[0])), strict=True)
+    )
+    assert source.encode(sources) == their_tokenizer([prefix + text for text in sources]).input_ids
+    assert [ids.tolist() for ids in target._encode_lazily(references)] == their_tokenizer(
+        text_target=references
+    ).input_ids
+
+    batch = their_tokenizer(
+        [prefix + text for text in sources[::50]],
+        text_target=references[::50],
+        padding=True,
+        return_tensors="pt",
+    )
+    target_ids = theirs.prepare_decoder_input_ids_from_labels(batch.labels)
+    with torch.no_grad():
+        expected = theirs(
+            batch.input_ids, batch.attention_mask, decoder_input_ids=target_ids
+        ).logits.numpy()
+    difference = model((batch.input_ids.numpy(), target_ids.numpy())).numpy() - expected
+    error = np.abs(difference[batch.labels.numpy() != model.pad_id]).max() / np.ptp(expected)
+
+    same = []
+    for start in range(0, 200, 50):
+        batch = their_tokenizer(
+            [prefix + text for text in sources[start : start + 50]],
+            padding=True,
+            return_tensors="pt",
+        )
+        generated = theirs.generate(
+            **batch, num_beams=1, min_new_tokens=1, max_new_tokens=40, forced_eos_token_id=None
+        )
+        ours, _ = beam_search(model, batch.input_ids.numpy(), beam_size=1, max_length=40)
+        same += [
+            np.array_equal(a[a != model.pad_id], b[b != model.pad_id])
+            for a, b in zip(ours.numpy(), generated.numpy(), strict=True)
+        ]
+    print(
+        f"{name}: logits within {error:.1e} of their range; {sum(same)} of 200 greedy outputs identical"
+    )
+    assert error < 1e-4 and np.mean(same) >= 0.99
+
+
+def test_an_imported_marian_model_is_an_ordinary_run(marian, pairs, tmp_path):
+    run, sources = tmp_path / "run", [source for source, _ in pairs[:50]]
+    cli("import", marian, "--out", run, "--prefix", ">>deu<<")
+    translator = Translator.load(run)
+    ours = translator.translate(sources, beam_size=1, max_length=20)
+    assert translator.align(["dog"], ["ein Hund"]) == [[(0, 0), (0, 1)]]
+    assert translator.translate(["dog"], prefixes=["Ein Hu"])[0].startswith("Ein Hu")
+
+    cli("export", run, "--out", tmp_path / "engine", "--format", "ctranslate2")
+    source, target = (
+        sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "engine" / name))
+        for name in (runs.TOKENIZER, runs.TARGET_TOKENIZER)
+    )
+    pieces = source.encode([f">>deu<< {text}" for text in sources], out_type=str)
+    results = ctranslate2.Translator(str(tmp_path / "engine")).translate_batch(
+        pieces, beam_size=1, max_decoding_length=20
+    )
+    assert [
+        target.decode(target.piece_to_id(result.hypotheses[0])).strip() for result in results
+    ] == ours
+
+    cli("plot", run, "A dog runs.", "--out", tmp_path / "a.svg")
+    (tmp_path / "pairs.tsv").write_text(
+        "".join(f"{a}\t{b}\n" for a, b in pairs[:300]), encoding="utf-8"
+    )
+    cli(
+        "train",
+        "--pairs",
+        tmp_path / "pairs.tsv",
+        "--init-from",
+        run,
+        "--out",
+        tmp_path / "tuned",
+        *set_flags(max_length=40, learning_rate=0.01),
+    )
+    before, after = (
+        sum(Translator.load(path).score(*zip(*pairs[300:320], strict=True)))
+        for path in (run, tmp_path / "tuned")
+    )
+    assert after > before

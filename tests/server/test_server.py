@@ -1,0 +1,212 @@
+import base64
+import json
+import shutil
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.server.conftest import serving
+
+MODEL = "/v1/models/translator"
+PREDICT = f"{MODEL}:predict"
+OPTIONS = {"beam_size": 4, "length_penalty": 0.6, "max_length": 0, "prefix": "", "shortlist": False}
+
+
+def metric(client, name):
+    lines = client.get("/metrics").text.splitlines()
+    return float(next(line.split()[1] for line in lines if line.startswith(f"{name} ")))
+
+
+def test_every_request_form_gives_the_translators_text(client, translator, unseen):
+    texts = [example.source for example in unseen] + [""]
+    expected = translator.translate(texts)
+    encoded = [{"b64": base64.b64encode(text.encode()).decode()} for text in texts]
+    for instances in (texts, [{"text": text} for text in texts], encoded):
+        predictions = client.post(PREDICT, json={"instances": instances}).json()["predictions"]
+        assert [prediction["translation"] for prediction in predictions] == expected
+    assert predictions[-1] == {"translation": "", "score": 0.0, "truncated": False}
+    for inputs in (texts, {"text": texts}):
+        assert (
+            client.post(f"{MODEL}/versions/7:predict", json={"inputs": inputs}).json()["outputs"][
+                "translation"
+            ]
+            == expected
+        )
+
+
+def test_the_other_signatures_answer_as_the_translator_does(client, translator, unseen):
+    def outputs(signature, **inputs):
+        return client.post(PREDICT, json={"signature_name": signature, "inputs": inputs}).json()[
+            "outputs"
+        ]
+
+    source, target, _ = unseen[0]
+    assert outputs("score", source=[source], target=[target]) == pytest.approx(
+        translator.score([source], [target])
+    )
+    links = [word for word, _ in translator.align([source], [target])[0]]
+    assert outputs("align", source=[source, "dog"], target=[target, "hundo"]) == [
+        links,
+        [0] + [-1] * (len(links) - 1),
+    ]
+    found = outputs("alternatives", text=[source] * 2, n=[3, 1])
+    assert found["count"] == [3, 1] and found["translation"][1] == [target, "", ""]
+    options = {name: [value] for name, value in OPTIONS.items()} | {"prefix": ["", "ran"]}
+    free, forced = outputs("translate", text=[source] * 2, **options)["translation"]
+    assert free == target and forced.startswith("ran")
+
+
+def test_status_and_metadata_are_tf_servings(client):
+    state = {
+        "version": "7",
+        "state": "AVAILABLE",
+        "status": {"error_code": "OK", "error_message": ""},
+    }
+    assert client.get(MODEL).json() == {"model_version_status": [state]}
+    signatures = client.get(f"{MODEL}/metadata").json()["metadata"]["signature_def"][
+        "signature_def"
+    ]
+    text = signatures["serving_default"]["inputs"]["text"]
+    assert (text["dtype"], text["tensor_shape"]["dim"]) == (
+        "DT_STRING",
+        [{"size": "-1", "name": ""}],
+    )
+    for path in ("/v1/models/other", f"{MODEL}/versions/1", "/nothing"):
+        response = client.get(path)
+        assert (response.status_code, list(response.json())) == (404, ["error"])
+
+
+BAD_REQUESTS = {
+    "no body": "",
+    "not JSON": "{",
+    "not UTF-8": b'{"instances": ["\xff"]}',
+    "deep": '{"instances": ' + "[" * 100_000,
+    "a list": "[]",
+    "neither key": "{}",
+    "both keys": {"instances": ["a"], "inputs": ["a"]},
+    "no instances": {"instances": []},
+    "a bare string": {"instances": "a"},
+    "a number": {"instances": [1]},
+    "nested": {"instances": [["a"]]},
+    "a surrogate": '{"instances": ["\\ud800"]}',
+    "a surrogate key": '{"instances": [{"\\ud800": "a"}]}',
+    "bad base64": {"instances": [{"b64": "!"}]},
+    "unknown signature": {"signature_name": ["x"], "instances": ["a"]},
+    "a missing input": {"signature_name": "score", "instances": ["a"]},
+    "unequal columns": {
+        "signature_name": "score",
+        "inputs": {"source": ["a", "b"], "target": ["a"]},
+    },
+    "beam 0": {
+        "signature_name": "translate",
+        "instances": [{**OPTIONS, "text": "a", "beam_size": 0}],
+    },
+    "a huge penalty": {
+        "signature_name": "translate",
+        "instances": [{**OPTIONS, "text": "a", "length_penalty": 10**400}],
+    },
+    "too many": {"instances": ["a"] * 1025},
+    "too long": {"instances": ["a" * 40_000]},
+}
+
+
+@pytest.mark.parametrize("name", BAD_REQUESTS)
+def test_a_bad_request_gets_400_and_the_next_succeeds(client, name):
+    body = BAD_REQUESTS[name]
+    response = client.post(PREDICT, content=json.dumps(body) if isinstance(body, dict) else body)
+    assert (response.status_code, list(response.json())) == (400, ["error"])
+    assert client.post(PREDICT, json={"instances": ["a dog"]}).status_code == 200
+
+
+def test_a_large_body_gets_413_with_or_without_its_length(client):
+    for content in (b" " * 5 * 2**20, iter([b" " * 2**20] * 5)):
+        assert client.post(PREDICT, content=content).status_code == 413
+
+
+def test_concurrent_requests_share_batches_and_a_bad_one_fails_alone(client, unseen):
+    def ask(index):
+        instance = OPTIONS | {"text": unseen[index].source, "max_length": -(index % 8 == 7)}
+        return client.post(PREDICT, json={"signature_name": "translate", "instances": [instance]})
+
+    before = metric(client, "batch_texts_count")
+    with ThreadPoolExecutor(32) as pool:
+        responses = list(pool.map(ask, range(64)))
+    assert metric(client, "batch_texts_count") - before < 64
+    for index, response in enumerate(responses):
+        if index % 8 == 7:
+            assert response.status_code == 400
+        else:
+            assert response.json()["predictions"][0]["translation"] == unseen[index].target
+
+
+def test_the_page_works_by_keyboard_at_phone_width_and_text_stays_text(client, browser, unseen):
+    page, requests, faults = browser.new_page(viewport={"width": 360, "height": 700}), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    for name in ("dialog", "pageerror"):
+        page.on(name, lambda event: faults.append(event))
+    page.goto(str(client.base_url))
+    page.keyboard.type(unseen[0].source + "\n")
+    expect(page.locator("#translation")).to_have_text(unseen[0].target)
+    expect(page.locator("#diagram line")).to_have_count(len(unseen[0].alignment))
+    for key in ("Tab", "Tab", "Tab", "Enter"):  # the button, the first alternative, the second
+        page.keyboard.press(key)
+    expect(page.locator("#translation")).to_have_text(
+        page.locator("#alternatives span").nth(1).inner_text()
+    )
+
+    attack = "<img src=x onerror=alert(1)>"
+    page.fill("#text", attack), page.press("#text", "Enter")
+    expect(page.locator("#source-words button")).to_have_text(attack.split())
+    assert not faults and not page.locator("img").count()
+    assert page.evaluate("document.documentElement.scrollWidth") <= 360
+    assert all(url.startswith(str(client.base_url)) for url in requests)
+
+
+@pytest.mark.slow
+def test_schemathesis_finds_no_server_error(client, tmp_path):
+    (tmp_path / "schemathesis.toml").write_text(
+        '[parameters]\n"path.name" = "translator"\n"path.version" = "7"\n'
+    )
+    command = [
+        sys.executable,
+        "-m",
+        "schemathesis.cli",
+        "run",
+        str(client.base_url.join("/openapi.json")),
+    ]
+    flags = [
+        "--checks",
+        "not_a_server_error",
+        "--max-examples",
+        "40",
+        "--seed",
+        "1",
+        "--phases",
+        "coverage,fuzzing",
+    ]
+    before = metric(client, "batch_texts_count")
+    result = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-1000:]
+    assert metric(client, "batch_texts_count") > before + 20  # it reached the model
+
+
+@pytest.mark.slow
+def test_a_new_version_is_taken_up_and_sigterm_finishes_the_work(demo_run, tmp_path, unseen):
+    shutil.copytree(demo_run / "saved_model" / "1", tmp_path / "1")
+    with serving(tmp_path, "--name", "mine", "--batch-size", "1") as (process, client):
+        shutil.copytree(tmp_path / "1", tmp_path / "draft").rename(tmp_path / "2")
+        assert process.stderr.readline() == "Now serving version 2.\n"
+        assert client.get("/health").json() == {"status": "ok", "model": "mine", "version": 2}
+        with ThreadPoolExecutor() as pool:
+            answer = pool.submit(
+                client.post, "/v1/models/mine:predict", json={"inputs": [unseen[0].source] * 500}
+            )
+            while not metric(client, "queued_texts"):
+                time.sleep(0.01)
+            process.terminate()
+            assert answer.result().json()["outputs"]["translation"] == [unseen[0].target] * 500
+        assert process.wait() == 0

@@ -1,0 +1,82 @@
+"""The loss, the metrics and the schedule."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+from keras import ops
+
+from keras_transformer.layers import TokenEmbedding
+from keras_transformer.losses import LabelSmoothingLoss
+from keras_transformer.metrics import Perplexity, TokenAccuracy
+from keras_transformer.schedules import WarmupSchedule
+from tests.helpers import array, close, normal, softmax
+
+LOGITS = np.log(np.array([[[0.1, 0.2, 0.6, 0.1]] * 3], "float32"))
+
+
+def round_trip(thing):
+    config = json.loads(json.dumps(keras.saving.serialize_keras_object(thing)))
+    return keras.saving.deserialize_keras_object(config)
+
+
+def test_worked_values():
+    close(LabelSmoothingLoss()(np.array([[2, 0, 0]]), LOGITS), 0.62788)
+    close(Perplexity()(np.array([[2, 0, 0]]), LOGITS), 1.6667, 1e-4)
+    close(TokenAccuracy()(np.array([[2, 1, 0]]), LOGITS), 0.5)
+
+
+def test_the_loss_is_cross_entropy_with_a_smoothed_target_and_takes_weights():
+    logits, labels, weights = (
+        normal(2, 3, 5),
+        np.array([[1, 4, 2], [0, 2, 2]]),
+        np.array([1.0, 3.0]),
+    )
+    losses = -((0.8 * np.eye(5)[labels] + 0.2 / 5) * np.log(softmax(logits))).sum(-1)
+    loss = round_trip(LabelSmoothingLoss(0.2, ignore_class=2))
+    close(loss(labels, logits), losses[labels != 2].mean())
+    close(loss(labels, logits, weights), (losses * weights[:, None])[labels != 2].sum() / 3)
+
+
+def test_a_keras_mask_on_the_logits_does_not_count_padding_twice():
+    labels = np.array([[2, 3, 0, 0]])
+    logits = keras.layers.Dense(5)(TokenEmbedding(5, 4)(labels))
+    close(LabelSmoothingLoss()(labels, logits), LabelSmoothingLoss()(labels, array(logits)))
+
+
+def test_a_batch_of_padding_costs_nothing():
+    close(LabelSmoothingLoss()(np.zeros((1, 3), "int32"), LOGITS), 0)
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_half_precision_leaves_labels_alone(dtype):
+    labels = np.array([[2049, 257]])
+    logits = ops.cast(30 * ops.one_hot(labels, 3000), dtype)
+    assert float(LabelSmoothingLoss(0.0)(labels, logits)) < 1e-6
+    assert float(TokenAccuracy()(labels, logits)) == 1
+
+
+@pytest.mark.parametrize("metric", [Perplexity, TokenAccuracy])
+def test_metrics_do_not_depend_on_the_batching(metric):
+    logits, labels = normal(3, 4, 3), np.array([[1, 2, 1, 2], [2, 0, 0, 0], [1, 1, 0, 0]])
+    by_row = round_trip(metric())
+    for row in range(3):
+        by_row.update_state(labels[row : row + 1], logits[row : row + 1])
+    close(by_row.result(), metric()(labels, logits))
+
+
+def test_labels_of_the_wrong_shape_are_reported():
+    with pytest.raises(ValueError, match=r"\(1, 3\).*\(1, 2\)"):
+        LabelSmoothingLoss()(np.array([[2, 1]]), LOGITS)
+
+
+@pytest.mark.parametrize(
+    ("iteration", "rate"), [(0, 1.7469e-7), (3999, 6.9877e-4), (15999, 3.4939e-4)]
+)
+def test_the_schedule_counts_from_keras_iteration_zero(iteration, rate):
+    for schedule in (WarmupSchedule(512), round_trip(WarmupSchedule(512))):
+        assert float(schedule(np.int64(iteration))) == pytest.approx(rate, rel=1e-4)
+    assert float(round_trip(WarmupSchedule(512, scale=2))(iteration)) == pytest.approx(
+        2 * rate, rel=1e-4
+    )

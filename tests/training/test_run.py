@@ -1,0 +1,113 @@
+"""What `train` leaves, and what it refuses, short of starting another long process."""
+
+import csv
+import json
+import shutil
+
+import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+from keras_transformer import runs, train
+from keras_transformer.data import demo
+from keras_transformer.errors import InputError
+from keras_transformer.training.folder import locked
+
+TRAINING, VALIDATION, _ = ([example[:2] for example in split] for split in demo.splits())
+
+
+def again(run, pairs=TRAINING, **changes):
+    settings = runs.read_config(run)["settings"] | changes
+    del settings["model"]
+    train(pairs, run, validation_pairs=VALIDATION, settings=settings)
+
+
+def contents(folder):
+    return {path: path.stat().st_mtime_ns for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture
+def run(demo_run, tmp_path):
+    return shutil.copytree(demo_run, tmp_path / "run")
+
+
+def test_a_run_leaves_its_files_and_says_what_it_read(demo_run):
+    names = {
+        "config.json",
+        "model.keras",
+        "tokenizer.model",
+        "shortlist.npz",
+        "history.csv",
+        "checkpoints",
+        "logs",
+        "saved_model",
+    }
+    assert {path.name for path in demo_run.iterdir()} == names
+    rows = list(csv.DictReader((demo_run / "history.csv").read_text().splitlines()))
+    assert [row["epoch"] for row in rows] == list("123456")
+    tokenizer = runs.load_vocabulary(demo_run).tokenizer
+    assert {int(row["target_tokens"]) for row in rows} == {
+        sum(map(len, tokenizer.encode(t for _, t in TRAINING)))
+    }
+    assert float(rows[-1]["val_bleu"]) > 95 and float(rows[-1]["loss"]) < float(rows[0]["loss"])
+    assert {"epoch/val_bleu", "step/loss", "samples"} <= set(
+        EventAccumulator(str(demo_run / "logs")).Reload().Tags()["tensors"]
+    )
+    assert demo_run.with_suffix(".log").read_text().startswith("Read 6,000 pairs")
+
+
+def test_a_finished_run_is_left_alone(run, capsys):
+    before = contents(run)
+    again(run)
+    assert "has finished" in capsys.readouterr().err
+    shutil.rmtree(run / "checkpoints")
+    again(run)
+    with pytest.raises(InputError, match="no checkpoint to continue from"):
+        again(run, epochs=7)
+    assert contents(run).items() <= before.items()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"dropout": 0.2}, "`dropout` was 0.1 and is now 0.2"),
+        ({"epochs": 2}, "`epochs` was 6"),
+        ({"pairs": TRAINING[1:]}, "training data changed"),
+    ],
+)
+def test_another_run_in_the_same_folder_is_refused(run, changes, message):
+    before = contents(run)
+    with pytest.raises(InputError, match=message):
+        again(run, **changes)
+    assert contents(run) == before
+
+
+def test_a_run_in_use_and_a_folder_of_other_things_are_refused(run, tmp_path):
+    with locked(run), pytest.raises(InputError, match="Another process"):
+        again(run)
+    with pytest.raises(InputError, match="is not a run"):
+        train(TRAINING, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "settings", "message"),
+    [
+        ([], {}, "corpus is empty"),
+        ([("a", " ")] * 3, {}, "all 3 pairs have an empty side"),
+        (TRAINING[:1], {}, "only 1 pair"),
+        (TRAINING[:50], {"max_length": 3}, "longer than `max_length`"),
+        (TRAINING[:50], {"num_heads": 3}, "3 heads do not divide the width, 128"),
+    ],
+)
+def test_a_run_that_cannot_start_leaves_nothing(tmp_path, pairs, settings, message):
+    with pytest.raises(InputError, match=message):
+        train(pairs, tmp_path / "run", settings={"num_layers": 1, **settings})
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_newer_format_and_a_damaged_model_are_refused(run):
+    (run / "model.keras").write_bytes(b"half a file")
+    with pytest.raises(InputError, match=r"model\.keras cannot be loaded"):
+        runs.load(run)
+    (run / "config.json").write_text(json.dumps({"format_version": 99}))
+    with pytest.raises(InputError, match="format version 99"):
+        runs.load(run)

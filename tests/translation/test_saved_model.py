@@ -1,0 +1,132 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
+from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
+
+from keras_transformer import Tokenizer, Translator, beam_search, export, runs
+from keras_transformer.errors import InputError
+from keras_transformer.models import RecurrentSeq2Seq, Transformer
+from keras_transformer.translation import saved_model
+from tests.helpers import SMALL, python
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*were cut")
+TEXTS = ["a dog", "the red bird sees this cat", "🐕"]
+BARE = """
+import json, sys, tensorflow as tf, tensorflow_text
+loaded = [tf.saved_model.load(path) for path in sys.argv[2:]]
+answers = [m.signatures["serving_default"](text=tf.constant(json.loads(sys.argv[1]))) for m in loaded]
+assert not any(name.startswith("keras_transformer") for name in sys.modules)
+print(json.dumps([[text.decode() for text in answer["translation"].numpy()] for answer in answers]))
+"""
+
+
+def check_export(path, model, expected):
+    """What TF Serving needs of a SavedModel, as far as that can be told without it."""
+    stored = tf.train.list_variables(str(path / "variables" / "variables"))
+    assert sum(np.prod(shape) for _, shape in stored) == pytest.approx(
+        model.count_params(), rel=0.01
+    )
+
+    meta = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0]
+    functions = meta.graph_def.library.function
+    operations = {node.op for function in functions for node in function.node_def}
+    assert not [op for op in operations if any(word in op for word in ("Xla", "PyFunc", "Cudnn"))]
+    assert not [f for f in functions if "_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b]
+    for name, signature in meta.signature_def.items():
+        for output in signature.outputs.values() if not name.startswith("__") else ():
+            assert output.tensor_shape.dim[0].size == -1
+            assert tf.as_dtype(output.dtype) in (tf.string, tf.float32, tf.int32, tf.bool)
+
+    # The graph loader is the one that the server uses. The warm-up requests must run in it.
+    with tf.compat.v1.Session(graph=tf.Graph()) as session:
+        signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(path)).signature_def
+
+        def run(name, inputs):
+            feeds = {signatures[name].inputs[key].name: value for key, value in inputs.items()}
+            assert len(feeds) == len(signatures[name].inputs)
+            return session.run(
+                {key: out.name for key, out in signatures[name].outputs.items()}, feeds
+            )
+
+        answer = run("serving_default", {"text": TEXTS})
+        assert set(answer) == {"translation", "score", "truncated"}
+        assert [text.decode() for text in answer["translation"]] == expected
+        assert len(run("serving_default", {"text": np.array([], object)})["score"]) == 0
+        for record in tf.compat.v1.io.tf_record_iterator(
+            str(path / "assets.extra" / "tf_serving_warmup_requests")
+        ):
+            request = PredictionLog.FromString(record).predict_log.request
+            run(
+                request.model_spec.signature_name,
+                {k: tf.make_ndarray(v) for k, v in request.inputs.items()},
+            )
+        with pytest.raises(tf.errors.InvalidArgumentError, match="`n` must be"):
+            run("alternatives", {"text": TEXTS, "n": [0]})
+
+
+def test_a_runs_export_is_complete(demo_run, translator, tmp_path):
+    shutil.copytree(demo_run / "saved_model" / "1", tmp_path / "moved")
+    check_export(tmp_path / "moved", runs.load(demo_run).model, translator.translate(TEXTS))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("preset", RecurrentSeq2Seq.presets)
+def test_a_recurrent_export_is_complete(preset, tokenizer, tmp_path):
+    model = RecurrentSeq2Seq.from_preset(
+        preset, tokenizer.vocabulary_size, hidden_dim=8, embedding_dim=4
+    )
+    export(model, tokenizer, tmp_path / "written")
+    path = (tmp_path / "written").rename(tmp_path / "moved")
+    expected = tokenizer.decode(beam_search(model, tokenizer.encode(TEXTS))[0])
+    check_export(path, model, expected)
+    assert json.loads(python(BARE, json.dumps(TEXTS), path)) == [expected]
+
+    translator = Translator.load(path)
+    assert translator.translate(["a"], prefixes=["hun"])[0].startswith("hun")
+    assert (
+        len(translator.alternatives(["a"], n=3)[0]) == 3 and translator.score(["a"], ["b"])[0] < 0
+    )
+    if preset == "seq2seq":
+        with pytest.raises(InputError, match="no attention"):
+            translator.align(["a"], ["b"])
+    else:
+        assert translator.align(["a"], ["b c"]) == [[(0, 0), (0, 1)]]
+    with pytest.raises(InputError, match="no shortlist"):
+        translator.translate(["a"], shortlist=True)
+
+
+def test_two_exports_in_one_bare_process_keep_their_own_vocabularies(
+    demo_run, translator, tokenizer, tmp_path
+):
+    korean = Tokenizer.train(["나는 집에 간다"], 300)
+    sizes = {
+        "vocabulary_size": tokenizer.vocabulary_size,
+        "target_vocabulary_size": korean.vocabulary_size,
+    }
+    model = Transformer(**sizes, **SMALL | {"num_layers": 1}, dtype="mixed_float16")
+    export(model, tokenizer, tmp_path, target_tokenizer=korean)
+    ids, _ = beam_search(saved_model.in_float32(model), tokenizer.encode(TEXTS))
+    expected = [korean.decode(ids), translator.translate(TEXTS)]
+    paths = [tmp_path, demo_run / "saved_model" / "1"]
+    assert json.loads(python(BARE, json.dumps(TEXTS), *paths, tmp_path)) == [*expected, expected[0]]
+
+
+def test_an_export_refuses_a_used_folder_and_the_wrong_tokenizer(tokenizer, tmp_path):
+    (tmp_path / "notes.txt").write_text("mine")
+    with pytest.raises(InputError, match="will not be overwritten"):
+        export(Transformer(tokenizer.vocabulary_size, **SMALL), tokenizer, tmp_path)
+    with pytest.raises(InputError, match="400 pieces, but the model has 50"):
+        export(Transformer(50, **SMALL), tokenizer, tmp_path / "new")
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+def test_the_newest_complete_version_is_found_by_number(tmp_path):
+    for name in ("2", "10", "11", ".draft-1-12"):
+        (tmp_path / name).mkdir()
+        if name != "11":
+            (tmp_path / name / "saved_model.pb").touch()
+    assert saved_model.find(tmp_path) == tmp_path / "10"
