@@ -59,8 +59,8 @@ def _keep_freed_memory() -> None:
 def tune_for_translating() -> None:
     """A decoding step's products are too small to split, so each core takes a batch instead."""
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
-    os.environ.setdefault("TF_NUM_INTEROP_THREADS", "-1")  # run each op in the calling thread
     _without_onednn_ops()
+    _keep_freed_memory()
 
 
 def _without_onednn_ops() -> None:

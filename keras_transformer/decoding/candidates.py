@@ -12,7 +12,8 @@ def best_candidates(
 ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     """The `count` largest sums of `log_probs` `(B, K)` and `next_log_probs` `(B, K, V)`.
 
-    Returns the sums, their beams and their indices in `V`, each `(B, count)`, best first.
+    Returns the sums, their beams among all `B * K`, and their indices in `V`:
+    each `(B, count)`, best first.
 
     `top_k` over everything would take most of a step. The best `count` values lie in the `count`
     blocks with the largest maxima, so only those are searched, and the result is exact.
@@ -32,4 +33,4 @@ def best_candidates(
     sums, places = tf.math.top_k(tf.reshape(sums, [batch, -1]), count)
     block = tf.gather(chosen, places // BLOCK, batch_dims=1)
     index = block % per_beam * BLOCK + places % BLOCK
-    return sums, block // per_beam % beams, tf.minimum(index, size - 1)
+    return sums, block // per_beam, tf.minimum(index, size - 1)

@@ -31,10 +31,10 @@ class Prefixes:
 
     def __call__(self, sentences: tf.Tensor, ids: tf.Tensor, log_probs: tf.Tensor) -> tf.Tensor:
         def constrained() -> tf.Tensor:
-            allowed = self._allowed(sentences, ids, tf.shape(log_probs)[2])
+            allowed = self._allowed(sentences, ids[:, :, 1:], tf.shape(log_probs)[2])
             return tf.where(allowed, log_probs, -math.inf)
 
-        return tf.cond(tf.shape(ids)[2] < self._steps, constrained, lambda: log_probs)
+        return tf.cond(tf.shape(ids)[2] <= self._steps, constrained, lambda: log_probs)
 
     def _allowed(self, sentences: tf.Tensor, ids: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
         """`(A, K, V)`, given the `(A, K, position)` ids so far."""

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_transformer._common import check_positive
 from keras_transformer.decoding.candidates import best_candidates
 
-# From (sentences, ids so far, log-probabilities) to log-probabilities with some ruled out.
+# From (rows in the batch, ids from the start id on, log-probabilities) to log-probabilities with some ruled out.
 Constraint = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
 
@@ -28,14 +28,20 @@ class Results(NamedTuple):
     scores: tf.Tensor  # (B, N)
 
 
-class _Beams(NamedTuple):
-    """The `A` sentences still being searched."""
+class _Sentences(NamedTuple):
+    """The `A` sentences that are still being searched."""
 
-    sentences: tf.Tensor  # (A,) their rows in the batch
+    rows: tf.Tensor  # (A,) their places in the batch
+    unused_beams: tf.Tensor  # (A, K) minus infinity beyond a sentence's own beam size
+    caps: tf.Tensor  # (A, 1)
+    penalties_at_cap: tf.Tensor  # (A,)
+    memory: Any
+
+
+class _Beams(NamedTuple):
     ids: tf.Tensor  # (A, K, position + 1), from the start id on
     log_probs: tf.Tensor  # (A, K)
-    memory: Any
-    state: Any
+    state: Any  # A * K rows
 
 
 def beam_search(
@@ -109,80 +115,74 @@ def search(
     """
     if limit := getattr(model, "max_length", None):
         length_caps = tf.minimum(length_caps, limit)
-    batch, widest, longest = (
-        tf.shape(source_ids)[0],
-        tf.reduce_max(beam_sizes),
-        tf.reduce_max(length_caps),
-    )
-    # Log-probabilities only fall, so no hypothesis scores better than it would at the cap.
-    mildest_penalties = _penalty(length_caps, length_penalties)
-    unused_beams = _rule_out(tf.range(widest) >= beam_sizes[:, None])  # (B, K)
     if scored is None and hasattr(model, "output_weights"):
         weights = model.output_weights()
         scored = Scored(tf.range(weights[0].shape[1]), weights)
     restriction = {} if scored is None else {"output_weights": scored.output_weights}
+    forbidden = None if scored is None else _forbidden(model, scored.ids)
+    batch, widest = tf.shape(source_ids)[0], tf.reduce_max(beam_sizes)
 
-    def step(position: tf.Tensor, beams: _Beams, results: Results) -> tuple[Any, ...]:
-        sentences, ids, log_probs, memory, state = beams
-        logits, state = model.decode_step(ids[:, :, -1], position, memory, state, **restriction)
+    def step(
+        position: tf.Tensor, sentences: _Sentences, beams: _Beams, results: Results
+    ) -> tuple[Any, ...]:
+        length = position + 1
+        logits, state = model.decode_step(beams.ids[:, :, -1], position, sentences.memory, beams.state, **restriction)
         vocabulary = tf.range(tf.shape(logits)[2]) if scored is None else scored.ids
-        next_log_probs = tf.nn.log_softmax(tf.cast(logits, tf.float32))  # (A, K, V)
-        next_log_probs = tf.nn.bias_add(next_log_probs, _never(model, vocabulary, position))
+        bias = (_forbidden(model, vocabulary) if forbidden is None else forbidden)[tf.minimum(position, 1)]
+        following = tf.nn.bias_add(tf.nn.log_softmax(tf.cast(logits, tf.float32)), bias)  # (A, K, V)
         if constraint is not None:
-            next_log_probs = constraint(sentences, ids[:, :, 1:], next_log_probs)
+            following = constraint(sentences.rows, beams.ids, following)
 
-        log_probs, parents, choices = best_candidates(log_probs, next_log_probs, widest)  # (A, K)
-        log_probs += tf.gather(unused_beams, sentences)[:, : tf.shape(log_probs)[1]]
-        parents += tf.range(tf.size(sentences))[:, None] * tf.shape(ids)[1]  # rows of the state
+        log_probs, parents, choices = best_candidates(beams.log_probs, following, widest)  # (A, K)
+        log_probs += sentences.unused_beams[:, : tf.shape(log_probs)[1]]
         tokens = tf.gather(vocabulary, choices)
-        ids = tf.concat(
-            [tf.gather(tf.reshape(ids, [-1, position + 1]), parents), tokens[..., None]], 2
+        ids = tf.concat([tf.gather(tf.reshape(beams.ids, [-1, length]), parents), tokens[..., None]], 2)
+        ended = (tokens == model.end_id) | (sentences.caps <= length)
+
+        def with_ended() -> tuple[Results, tf.Tensor]:
+            penalties = _penalty(length, tf.gather(length_penalties, sentences.rows))[:, None]
+            new = Results(ids[:, :, 1:], log_probs / penalties + _rule_out(~ended))
+            return _merge(results, sentences.rows, new, model.pad_id), log_probs + _rule_out(ended)
+
+        results, log_probs = tf.cond(tf.reduce_any(ended), with_ended, lambda: (results, log_probs))
+
+        # Log-probabilities only fall, so no hypothesis scores better than it would at the cap.
+        best_possible = tf.reduce_max(log_probs, axis=1) / sentences.penalties_at_cap
+        going = best_possible > tf.gather(results.scores[:, -1], sentences.rows)
+        everyone = sentences, ids, log_probs, parents
+        sentences, ids, log_probs, parents = tf.cond(
+            tf.reduce_all(going), lambda: everyone, lambda: _gather(everyone, tf.where(going)[:, 0])
         )
+        return length, sentences, _Beams(ids, log_probs, _gather(state, tf.reshape(parents, [-1]))), results
 
-        ended = (tokens == model.end_id) | (
-            tf.gather(length_caps, sentences)[:, None] <= position + 1
-        )
-
-        def with_ended() -> Results:
-            penalties = _penalty(position + 1, tf.gather(length_penalties, sentences))[:, None]
-            scores = tf.where(ended, log_probs / penalties, -math.inf)
-            return _merge(results, sentences, Results(ids[:, :, 1:], scores), model.pad_id)
-
-        results = tf.cond(tf.reduce_any(ended), with_ended, lambda: results)
-        log_probs = tf.where(ended, -math.inf, log_probs)
-        best_possible = tf.reduce_max(log_probs, axis=1) / tf.gather(mildest_penalties, sentences)
-        going = best_possible > tf.gather(results.scores[:, -1], sentences)
-
-        by_sentence = sentences, ids, log_probs, memory, parents
-        sentences, ids, log_probs, memory, parents = tf.cond(
-            tf.reduce_all(going),
-            lambda: by_sentence,
-            lambda: _gather(by_sentence, tf.where(going)[:, 0]),
-        )
-        state = _gather(state, tf.reshape(parents, [-1]))
-        return position + 1, _Beams(sentences, ids, log_probs, memory, state), results
-
-    # All beams start equal, so the first step needs only one.
-    memory = model.encode(source_ids)
-    start = tf.fill([batch, 1, 1], model.start_id)
-    beams = _Beams(
-        tf.range(batch), start, tf.zeros([batch, 1]), memory, model.initial_state(memory, 1)
+    sentences = _Sentences(
+        rows=tf.range(batch),
+        unused_beams=_rule_out(tf.range(widest) >= beam_sizes[:, None]),
+        caps=length_caps[:, None],
+        penalties_at_cap=_penalty(length_caps, length_penalties),
+        memory=model.encode(source_ids),
     )
+    # All beams start equal, so the first step needs only one.
+    state = model.initial_state(sentences.memory, 1)
+    beams = _Beams(tf.fill([batch, 1, 1], model.start_id), tf.zeros([batch, 1]), state)
     results = Results(
-        tf.fill([batch, num_results, longest], model.pad_id),
+        tf.fill([batch, num_results, tf.reduce_max(length_caps)], model.pad_id),
         tf.fill([batch, num_results], -math.inf),
     )
-    shapes = tf.nest.map_structure(_loop_shape, beams)._replace(
-        ids=tf.TensorShape([None] * 3), log_probs=tf.TensorShape([None] * 2)
+    any_ids, any_scores = tf.TensorShape([None] * 3), tf.TensorShape([None] * 2)
+    shapes = (
+        tf.TensorShape([]),
+        tf.nest.map_structure(_loop_shape, sentences),
+        _Beams(any_ids, any_scores, tf.nest.map_structure(_loop_shape, state)),
+        Results(any_ids, any_scores),
     )
-    result_shapes = Results(tf.TensorShape([None] * 3), tf.TensorShape([None] * 2))
     return tf.while_loop(
-        lambda position, beams, results: tf.size(beams.sentences) > 0,
+        lambda position, sentences, beams, results: tf.size(sentences.rows) > 0,
         step,
-        (0, beams, results),
-        shape_invariants=(tf.TensorShape([]), shapes, result_shapes),
+        (0, sentences, beams, results),
+        shape_invariants=shapes,
         parallel_iterations=1,
-    )[2]
+    )[-1]
 
 
 def _penalty(length: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
@@ -190,10 +190,11 @@ def _penalty(length: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
     return ((5 + tf.cast(length, tf.float32)) / 6) ** alpha
 
 
-def _never(model: Any, vocabulary: tf.Tensor, position: tf.Tensor) -> tf.Tensor:
-    """Rules out padding, the start id, and ending before anything is said."""
+def _forbidden(model: Any, vocabulary: tf.Tensor) -> tf.Tensor:
+    """`(2, V)`: rules out padding and the start id and, in the first step's row, the end id too."""
     special = (vocabulary == model.pad_id) | (vocabulary == model.start_id)
-    return _rule_out(tf.where(vocabulary == model.end_id, position == 0, special))
+    end = vocabulary == model.end_id
+    return _rule_out(tf.stack([special | end, special & ~end]))
 
 
 def _rule_out(forbidden: tf.Tensor) -> tf.Tensor:

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from google.protobuf.json_format import MessageToDict
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_transformer.errors import InputError
 from keras_transformer.progress import notice
-from keras_transformer.translation import saved_model, signatures
+from keras_transformer.translation import loading, signatures
 from keras_transformer.translation.translator import Translator
 from keras_transformer.translation.warmup import WARMUP_REQUESTS
 
@@ -28,13 +27,13 @@ class Versions:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.current = _load(saved_model.require(folder))
+        self.current = _load(loading.require(folder))
 
     async def watch(self) -> None:
         tried = self.current.path
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            newest = saved_model.find(self._folder)
+            newest = loading.find(self._folder)
             if newest is None or newest == tried:
                 continue
             tried = newest
@@ -46,15 +45,14 @@ class Versions:
 
 
 def _load(path: Path) -> Version:
-    graph = saved_model.load(path)
+    graph = loading.LoadedModel(path)
     for signature, inputs in WARMUP_REQUESTS.items():
         signatures.call(graph.signatures, signature, inputs)
-    stored = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0]
     definitions = {
         name: MessageToDict(
             definition, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
         )
-        for name, definition in stored.signature_def.items()
+        for name, definition in graph.definitions.items()
     }
     return Version(
         path, int(path.name) if path.name.isdecimal() else 1, Translator(graph), definitions

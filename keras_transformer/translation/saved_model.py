@@ -1,12 +1,10 @@
-"""Writing the text-to-text graph as a SavedModel, and finding one again."""
+"""Writing the text-to-text graph as a SavedModel."""
 
 import os
 from pathlib import Path
-from typing import Any
 
 import keras
 import tensorflow as tf
-import tensorflow_text  # noqa: F401 (loading needs its ops)
 
 from keras_transformer import runs
 from keras_transformer.data.tokenizer import Tokenizer
@@ -14,7 +12,7 @@ from keras_transformer.errors import InputError
 from keras_transformer.files import atomic_folder
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.translation.graph import TextGraph
-from keras_transformer.translation.signatures import INPUTS
+from keras_transformer.translation.loading import versions
 from keras_transformer.translation.warmup import write_warmup_requests
 
 
@@ -36,7 +34,7 @@ def add_version(graph: TextGraph, folder: Path) -> Path:
     """Write the next numbered version in `folder`, and return its path."""
     if (folder / "saved_model.pb").exists():
         raise InputError(f"{folder} is a SavedModel itself. Name a folder for numbered versions.")
-    path = folder / str(max(_versions(folder), default=0) + 1)
+    path = folder / str(max(versions(folder), default=0) + 1)
     save(graph, path)
     return path
 
@@ -68,56 +66,3 @@ def in_float32(model: TranslationModel) -> TranslationModel:
     copy = type(model).from_config({**model.get_config(), "dtype": "float32"})
     copy.set_weights(model.get_weights())
     return copy
-
-
-def find(path: Path) -> Path | None:
-    """The SavedModel at `path`, or the newest version in it or in its run's `saved_model/`."""
-    if (path / "saved_model.pb").is_file():
-        return path
-    for folder in (path, path / runs.SAVED_MODELS):
-        complete = [
-            v for _, v in sorted(_versions(folder).items()) if (v / "saved_model.pb").is_file()
-        ]
-        if complete:
-            return complete[-1]
-    return None
-
-
-def require(path: Path) -> Path:
-    """As `find`, but says what is wrong if there is none."""
-    if found := find(path):
-        return found
-    if not path.exists():
-        raise InputError(f"{path} does not exist.")
-    if runs.is_run(path):
-        raise InputError(
-            f"The run in {path} has no SavedModel. If it was interrupted, run its `train` command "
-            "again; otherwise make one with `export`."
-        )
-    raise InputError(
-        f"{path} is not a model: it holds no saved_model.pb, no numbered versions, and no run."
-    )
-
-
-def load(path: Path) -> Any:
-    """The object that owns `.signatures`, from a run folder, a SavedModel or a folder of them."""
-    if find(path) is None and (path / runs.MODEL).exists():
-        return graph_of(runs.load(path))
-    found = require(path)
-    try:
-        loaded = tf.saved_model.load(str(found))
-    except Exception as error:  # a damaged file can raise almost anything from its parser
-        raise InputError(
-            f"The SavedModel in {found} is damaged: {str(error).splitlines()[0]}"
-        ) from error
-    if missing := set(INPUTS) - set(loaded.signatures):
-        raise InputError(
-            f"{found} is a SavedModel, but not a translator from this library: it lacks the "
-            f"signatures {', '.join(sorted(missing))}."
-        )
-    return loaded
-
-
-def _versions(folder: Path) -> dict[int, Path]:
-    entries = folder.iterdir() if folder.is_dir() else ()
-    return {int(entry.name): entry for entry in entries if entry.name.isdecimal()}

@@ -1,5 +1,6 @@
 """The exported graph's interface: its inputs, its limits, and how to call it."""
 
+import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -35,27 +36,29 @@ INPUTS: dict[str, dict[str, tf.DType]] = {
     "align": {"source": tf.string, "target": tf.string},
 }
 
-Signature = Callable[..., dict[str, tf.Tensor]]
+Signature = Callable[..., dict[str, Any]]
 
 
 def call(
     signatures: Mapping[str, Signature], name: str, inputs: Mapping[str, Sequence[Any]]
 ) -> dict[str, np.ndarray]:
     """Run a signature on lists of values. Input that the graph refuses raises `InputError`."""
-    tensors = {key: _tensor(key, inputs[key], dtype) for key, dtype in INPUTS[name].items()}
+    arrays = {key: _array(key, inputs[key], dtype) for key, dtype in INPUTS[name].items()}
     try:
-        outputs = signatures[name](**tensors)
+        outputs = signatures[name](**arrays)
     except tf.errors.InvalidArgumentError as error:
         if refusal := re.search(r"assertion failed: \[(.*?)\]", error.message):
             raise InputError(refusal[1]) from None
         raise
-    return {key: value.numpy() for key, value in outputs.items()}
+    return {key: np.asarray(value) for key, value in outputs.items()}
 
 
-def _tensor(name: str, values: Sequence[Any], dtype: tf.DType) -> tf.Tensor:
+def _array(name: str, values: Sequence[Any], dtype: tf.DType) -> np.ndarray:
     try:
-        if dtype == tf.int32:  # TensorFlow would wrap a larger number round into the valid range
-            values = [min(max(value, dtype.min), dtype.max) for value in values]
-        return tf.constant(values, dtype)
-    except (TypeError, ValueError) as error:
+        if dtype == tf.string:
+            return np.array([v if isinstance(v, bytes) else v.encode() for v in values], object)
+        if dtype == tf.int32:  # a larger number would wrap round into the valid range
+            values = [min(max(operator.index(value), dtype.min), dtype.max) for value in values]
+        return np.array(values, dtype.as_numpy_dtype)
+    except (TypeError, ValueError, OverflowError) as error:
         raise InputError(f"`{name}` must hold valid values of type {dtype.name}.") from error

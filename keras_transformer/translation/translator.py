@@ -8,8 +8,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+from keras_transformer import runs
 from keras_transformer.errors import InputError
-from keras_transformer.translation import saved_model, signatures
+from keras_transformer.translation import loading, saved_model, signatures
 from keras_transformer.translation.signatures import DEFAULT_BEAM_SIZE, DEFAULT_LENGTH_PENALTY
 
 _BATCH_SIZE = 32
@@ -34,7 +35,10 @@ class Translator:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Open a run folder, a SavedModel, or the newest of a folder of numbered versions."""
-        return cls(saved_model.load(Path(path)))
+        path = Path(path)
+        if loading.find(path) is None and (path / runs.MODEL).exists():
+            return cls(saved_model.graph_of(runs.load(path)))
+        return cls(loading.LoadedModel(loading.require(path)))
 
     def translate(
         self,

@@ -114,7 +114,7 @@ def test_searching_blocks_equals_sorting_everything(beams, size, count):
     sums, parents, indices = (x.numpy() for x in best_candidates(so_far, following, count))
     everything = so_far[..., None] + following
     close(sums, -np.sort(-everything.reshape(2, -1))[:, :count])
-    close(everything[[[0], [1]], parents, indices], sums)
+    close(everything.reshape(-1, size)[parents, indices], sums)
 
 
 def test_the_lexicon_finds_a_rare_pieces_translation():

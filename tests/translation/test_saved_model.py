@@ -10,7 +10,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 from keras_transformer import Tokenizer, Translator, beam_search, export, runs
 from keras_transformer.errors import InputError
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
-from keras_transformer.translation import saved_model
+from keras_transformer.translation import loading, saved_model
 from tests.helpers import SMALL, python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*were cut")
@@ -129,4 +129,4 @@ def test_the_newest_complete_version_is_found_by_number(tmp_path):
         (tmp_path / name).mkdir()
         if name != "11":
             (tmp_path / name / "saved_model.pb").touch()
-    assert saved_model.find(tmp_path) == tmp_path / "10"
+    assert loading.find(tmp_path) == tmp_path / "10"

@@ -1,0 +1,82 @@
+"""Finding a SavedModel, and loading it as TF Serving does."""
+
+import weakref
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+import tensorflow_text  # noqa: F401 (the graph holds its ops)
+
+from keras_transformer import runs
+from keras_transformer.errors import InputError
+from keras_transformer.translation.signatures import INPUTS, Signature
+
+
+class LoadedModel:
+    """A SavedModel in a session, whose ops run in the thread that calls a signature.
+
+    `tf.saved_model.load` would hand each op to a shared pool, and waking a thread takes longer
+    than most of a decoding step's ops do. It is also slower to load.
+
+    Attributes:
+        signatures: A function for each name in `INPUTS`.
+        definitions: The `SignatureDef` of each.
+    """
+
+    def __init__(self, path: Path) -> None:
+        config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=True)
+        config.gpu_options.allow_growth = True
+        session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        weakref.finalize(self, session.close)
+        try:
+            with session.graph.as_default():
+                self.definitions = tf.compat.v1.saved_model.load(session, ["serve"], str(path)).signature_def
+        except Exception as error:  # a damaged file can raise almost anything from its parser
+            reason = str(error).strip().splitlines()[0]
+            raise InputError(f"The SavedModel in {path} is damaged: {reason}") from error
+        if missing := set(INPUTS) - set(self.definitions):
+            raise InputError(
+                f"{path} is a SavedModel, but not a translator from this library: it lacks the "
+                f"signatures {', '.join(sorted(missing))}."
+            )
+        self.signatures: dict[str, Signature] = {name: partial(_run, session, self.definitions[name]) for name in INPUTS}
+
+
+def _run(session: Any, definition: Any, **inputs: Any) -> dict[str, Any]:
+    fetches = {name: tensor.name for name, tensor in definition.outputs.items()}
+    return dict(session.run(fetches, {definition.inputs[name].name: x for name, x in inputs.items()}))
+
+
+def find(path: Path) -> Path | None:
+    """The SavedModel at `path`, or the newest version in it or in its run's `saved_model/`."""
+    if (path / "saved_model.pb").is_file():
+        return path
+    for folder in (path, path / runs.SAVED_MODELS):
+        complete = [
+            v for _, v in sorted(versions(folder).items()) if (v / "saved_model.pb").is_file()
+        ]
+        if complete:
+            return complete[-1]
+    return None
+
+
+def require(path: Path) -> Path:
+    """As `find`, but says what is wrong if there is none."""
+    if found := find(path):
+        return found
+    if not path.exists():
+        raise InputError(f"{path} does not exist.")
+    if runs.is_run(path):
+        raise InputError(
+            f"The run in {path} has no SavedModel. If it was interrupted, run its `train` command "
+            "again; otherwise make one with `export`."
+        )
+    raise InputError(
+        f"{path} is not a model: it holds no saved_model.pb, no numbered versions, and no run."
+    )
+
+
+def versions(folder: Path) -> dict[int, Path]:
+    entries = folder.iterdir() if folder.is_dir() else ()
+    return {int(entry.name): entry for entry in entries if entry.name.isdecimal()}
