@@ -1,4 +1,4 @@
-"""Runs contenders in processes of their own, by turns, so that drift in the machine hits all alike."""
+"""Runs contenders in processes of their own, by turns, so that drift hits all alike."""
 
 import json
 import os
@@ -112,8 +112,13 @@ def table(header, rows):
     print("\n" + "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines), flush=True)
 
 
+def memory(pid, field):
+    """A running process's bytes: "VmRSS" for now, or "VmHWM" for its peak."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) * 1024
+
+
 def measure(command):
-    """A command's seconds and peak bytes. A small go-between keeps this process's size out of it."""
+    """A command's seconds and peak bytes. A go-between keeps this process's size out of it."""
     go_between = (
         "import resource, subprocess, sys; "
         "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True); "

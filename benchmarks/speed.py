@@ -117,9 +117,8 @@ def decoding(run, data, rounds):
         BLEU=bleu,
     )
     harness.report("One sentence, ms", best_threads(single, min), "CTranslate2 float32", digits=1)
-    print(
-        f"\nGreedy lines that CTranslate2 float32 has the same: {sum(np.equal(*greedy))} of {len(sources)}."
-    )
+    same = sum(np.equal(*greedy))
+    print(f"\nGreedy lines that CTranslate2 float32 has the same: {same} of {len(sources)}.")
     return medians
 
 

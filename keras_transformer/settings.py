@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 import pydantic
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt
 
 from keras_transformer.errors import InputError
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
@@ -25,7 +25,7 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     target_vocabulary_size: PositiveInt | None = None
     max_length: Annotated[int, Field(ge=2, le=4096)] = 256
     batch_tokens: PositiveInt = 2240
-    micro_batch_tokens: PositiveInt = 4096
+    micro_batch_tokens: PositiveInt | None = None
     optimizer: Literal["muon", "adam", "sgd"] = "muon"
     schedule: Literal["linear", "paper"] = "linear"
     learning_rate: Annotated[_Weight, Field(gt=0)] | None = 5e-3
@@ -52,11 +52,12 @@ _PAPER: dict[str, Any] = {
     "weight_decay": 0.0,
     "export": "average",
 }
-_RECURRENT: dict[str, Any] = {"epochs": 10}
+_RECURRENT: dict[str, Any] = {"epochs": 10, "micro_batch_tokens": 4096}
 
 # What each preset changes in the recipe. The shapes are the model classes' `presets`.
 RECIPES: dict[str, dict[str, Any]] = {
     "tiny": {},
+    "tiny-long": {"epochs": 40, "consistency_weight": 2.0, "export": "average"},
     "base": {**_PAPER, "epochs": 25, "max_steps": 100_000},
     "big": {**_PAPER, "epochs": 75, "max_steps": 300_000, "average_checkpoints": 20},
     "seq2seq": _RECURRENT,
@@ -90,7 +91,7 @@ class Settings(NamedTuple):
 def resolve(
     preset: str | None, changes: Mapping[str, Any], parent: TranslationModel | None = None
 ) -> Settings:
-    """A preset with flat `changes`, whose values may be strings. `parent` is a model to fine-tune."""
+    """A preset with flat `changes`, which may be strings. `parent` is a model to fine-tune."""
     if preset is not None and preset not in RECIPES:
         raise InputError(f"There is no preset {preset!r}. The presets are {', '.join(RECIPES)}.")
     model_class: type[TranslationModel]

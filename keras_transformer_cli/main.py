@@ -46,7 +46,8 @@ def main() -> None:
 def _mistake(error: Exception) -> str | None:
     """What to tell the user, unless the fault is this program's own."""
     if isinstance(error, ModuleNotFoundError) and error.name in _EXTRAS:
-        return f'This needs {error.name}. In the project\'s folder, run: pip install ".[{_EXTRAS[error.name]}]"'
+        command = f'pip install ".[{_EXTRAS[error.name]}]"'
+        return f"This needs {error.name}. In the project's folder, run: {command}"
     if isinstance(error, OSError):
         return f"{error.filename}: {error.strerror}." if error.filename else str(error)
     library = sys.modules.get("keras_transformer.errors")  # importing it would start Keras

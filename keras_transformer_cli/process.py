@@ -25,7 +25,7 @@ def prepare() -> None:
     os.environ["KERAS_BACKEND"] = "tensorflow"
     sys.stdout.reconfigure(encoding="utf-8")  # type: ignore[union-attr]
     ours = os.dup(2)
-    sys.stderr = open(ours, "w", 1, "utf-8", "backslashreplace")  # noqa: SIM115
+    sys.stderr = os.fdopen(ours, "w", 1, "utf-8", "backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
     if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
         # Some native messages ignore every log level, so only Python keeps standard error.

@@ -28,7 +28,8 @@ def train(
     preset: Annotated[
         str | None,
         typer.Option(
-            metavar="NAME", help="tiny (the default), base, big, seq2seq, rnnsearch or luong."
+            metavar="NAME",
+            help="tiny (the default), tiny-long, base, big, seq2seq, rnnsearch or luong.",
         ),
     ] = None,
     epochs: Annotated[int | None, typer.Option(metavar="N", help="Passes over the corpus.")] = None,

@@ -1,4 +1,4 @@
-"""Fixtures that cost too much to make twice. Only tests that ask for them import tensorflow-text."""
+"""Fixtures that cost too much to make twice. Only their users import tensorflow-text."""
 
 import shutil
 

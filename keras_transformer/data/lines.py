@@ -23,7 +23,7 @@ StrPath = str | os.PathLike[str]
 def read_aligned(
     source: StrPath, target: StrPath, *, encoding: str = "utf-8"
 ) -> Iterator[tuple[str, str]]:
-    """Pairs from two files, plain or gzipped, in which line N of one translates line N of the other."""
+    """Pairs from two files, plain or gzipped, that translate each other line for line."""
     counts, surplus = [0, 0], False
     for lines in itertools.zip_longest(read_lines(source, encoding), read_lines(target, encoding)):
         counts = [count + (line is not None) for count, line in zip(counts, lines, strict=True)]

@@ -22,7 +22,8 @@ _HEADER_WORDS = frozenset(
     sentence language arabic chinese czech danish dutch english finnish french german greek hebrew
     hindi hungarian indonesian italian japanese korean norwegian persian polish portuguese romanian
     russian spanish swedish thai turkish ukrainian vietnamese deutsch englisch français anglais
-    español inglés 한국어 영어 中文 日本語 ar cs da de el en es fa fi fr he hi hu id it ja ko nl no pl pt
+    español inglés 한국어 영어 中文 日本語
+    ar cs da de el en es fa fi fr he hi hu id it ja ko nl no pl pt
     ro ru sv th tr uk vi zh ara deu eng fra ger ita jpn kor por rus spa zho""".split()  # noqa: SIM905
 )
 
@@ -62,7 +63,7 @@ def read_table(
             continue
         if len(cells) > max(width, max(places) + 1):
             raise InputError(
-                f"{path}, line {line:,}, has {len(cells)} cells, but the table has {width} columns. "
+                f"{path}, line {line:,}, has {len(cells)} cells, but there are {width} columns. "
                 "If a sentence holds the separator, quote it (CSV) or remove it (TSV). If the "
                 "column is real, name it in a header row."
             )

@@ -10,7 +10,7 @@ import tensorflow as tf
 from keras_transformer._common import check_positive
 from keras_transformer.decoding.candidates import best_candidates
 
-# From (rows in the batch, ids from the start id on, log-probabilities) to log-probabilities with some ruled out.
+# Takes rows in the batch, ids from the start id on, and log-probabilities; rules some of those out.
 Constraint = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
 
 
@@ -126,17 +126,25 @@ def search(
         position: tf.Tensor, sentences: _Sentences, beams: _Beams, results: Results
     ) -> tuple[Any, ...]:
         length = position + 1
-        logits, state = model.decode_step(beams.ids[:, :, -1], position, sentences.memory, beams.state, **restriction)
+        logits, state = model.decode_step(
+            beams.ids[:, :, -1], position, sentences.memory, beams.state, **restriction
+        )
         vocabulary = tf.range(tf.shape(logits)[2]) if scored is None else scored.ids
-        bias = (_forbidden(model, vocabulary) if forbidden is None else forbidden)[tf.minimum(position, 1)]
-        following = tf.nn.bias_add(tf.nn.log_softmax(tf.cast(logits, tf.float32)), bias)  # (A, K, V)
+        bias = (_forbidden(model, vocabulary) if forbidden is None else forbidden)[
+            tf.minimum(position, 1)
+        ]
+        following = tf.nn.bias_add(
+            tf.nn.log_softmax(tf.cast(logits, tf.float32)), bias
+        )  # (A, K, V)
         if constraint is not None:
             following = constraint(sentences.rows, beams.ids, following)
 
         log_probs, parents, choices = best_candidates(beams.log_probs, following, widest)  # (A, K)
         log_probs += sentences.unused_beams[:, : tf.shape(log_probs)[1]]
         tokens = tf.gather(vocabulary, choices)
-        ids = tf.concat([tf.gather(tf.reshape(beams.ids, [-1, length]), parents), tokens[..., None]], 2)
+        ids = tf.concat(
+            [tf.gather(tf.reshape(beams.ids, [-1, length]), parents), tokens[..., None]], 2
+        )
         ended = (tokens == model.end_id) | (sentences.caps <= length)
 
         def with_ended() -> tuple[Results, tf.Tensor]:
@@ -153,7 +161,12 @@ def search(
         sentences, ids, log_probs, parents = tf.cond(
             tf.reduce_all(going), lambda: everyone, lambda: _gather(everyone, tf.where(going)[:, 0])
         )
-        return length, sentences, _Beams(ids, log_probs, _gather(state, tf.reshape(parents, [-1]))), results
+        return (
+            length,
+            sentences,
+            _Beams(ids, log_probs, _gather(state, tf.reshape(parents, [-1]))),
+            results,
+        )
 
     sentences = _Sentences(
         rows=tf.range(batch),

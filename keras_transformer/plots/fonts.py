@@ -25,8 +25,9 @@ def families_for(text: str) -> list[str]:
             break
     else:
         warnings.warn(
-            f"No installed font has {' '.join(sorted(missing)[:5])}. For Korean, Chinese and Japanese, "
-            "install Noto Sans CJK (fonts-noto-cjk on Debian); other Noto fonts cover other scripts.",
+            f"No installed font has {' '.join(sorted(missing)[:5])}. For Korean, Chinese and "
+            "Japanese, install Noto Sans CJK (fonts-noto-cjk on Debian); other Noto fonts cover "
+            "other scripts.",
             stacklevel=3,
         )
     return families or ["sans-serif"]

@@ -25,7 +25,10 @@ from keras_transformer.server.openapi import PREDICT_BODY, REFUSALS
 from keras_transformer.server.protocol import Refusal
 from keras_transformer.server.versions import Version, Versions
 
-_PAGE_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; connect-src 'self'; img-src data:"
+_PAGE_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
+    "connect-src 'self'; img-src data:"
+)
 
 
 def serve(model: Path, *, name: str, host: str, port: int, batch_size: int) -> None:
@@ -39,9 +42,8 @@ def serve(model: Path, *, name: str, host: str, port: int, batch_size: int) -> N
             raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
         app = make_app(model, name=name, batch_size=batch_size)
         listener.listen(2048)
-        notice(
-            f"Serving {name} at http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}/"
-        )
+        address = f"[{host}]" if ":" in host else host
+        notice(f"Serving {name} at http://{address}:{listener.getsockname()[1]}/")
         uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
 
 

@@ -65,7 +65,7 @@ class Checkpoints:
         self._previously_needed = progress.needed
 
     def restore(self) -> Progress:
-        """Load the newest checkpoint that is whole. With none, the run starts from the beginning."""
+        """Load the newest checkpoint that is whole. With none, the run starts afresh."""
         for step in reversed(_steps(self._folder)):
             try:
                 values = {group: self._read(step, group) for group in self._groups}

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
+from keras_transformer.settings import Recipe
 
 # XLA's own bfloat16 products on a CPU are slower than its float32 ones; oneDNN's are faster.
 _ONEDNN_FLAG = "--xla_cpu_experimental_onednn_custom_call=true"
@@ -39,6 +40,14 @@ def find_cluster() -> Cluster:
     if len(cpus) > 1 and not tf.config.list_logical_devices("GPU"):  # the caller has split the CPU
         return Cluster(tf.distribute.MirroredStrategy([cpu.name for cpu in cpus]))
     return Cluster(tf.distribute.get_strategy())
+
+
+def micro_batch_tokens(recipe: Recipe) -> int:
+    """How much of a batch to take in one pass. A CPU is fastest when the logits fit its cache."""
+    if recipe.micro_batch_tokens:
+        return recipe.micro_batch_tokens
+    tokens = 4096 if tf.config.list_physical_devices("GPU") else 896
+    return tokens // 2 if recipe.consistency_weight else tokens
 
 
 def choose_precision(setting: str) -> str:

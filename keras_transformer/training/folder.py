@@ -40,7 +40,7 @@ def locked(folder: Path) -> Iterator[None]:
 
 
 def _clear_leftovers(folder: Path) -> None:
-    """Remove what a killed process was in the middle of writing; refuse a folder of other things."""
+    """Remove what a killed process was still writing; refuse a folder of other things."""
     drafts = [*folder.glob(f"{DRAFT_PREFIX}*"), *folder.glob(f"*/{DRAFT_PREFIX}*")]
     if not runs.is_run(folder) and set(folder.iterdir()) - set(drafts):
         raise InputError(

@@ -17,7 +17,7 @@ _DECAY_SHARE = 0.7
 
 
 class LinearSchedule(keras.optimizers.schedules.LearningRateSchedule):
-    """A linear rise to `peak`, a plateau, and a linear fall to zero over the last 70% of the run."""
+    """A linear rise to `peak`, a plateau, and a linear fall to zero over a run's last 70%."""
 
     def __init__(self, peak: float, warmup_steps: int, total_steps: int) -> None:
         self.peak, self.warmup_steps, self.total_steps = peak, warmup_steps, total_steps
@@ -34,7 +34,7 @@ class LinearSchedule(keras.optimizers.schedules.LearningRateSchedule):
 
 
 class Muon(keras.optimizers.Muon):
-    """Keras's Muon, orthogonalising in `matrix_dtype`. The result need only be roughly orthogonal."""
+    """Keras's Muon, orthogonalising in `matrix_dtype`. The result need not be exact."""
 
     matrix_dtype = "float32"
 

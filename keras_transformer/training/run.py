@@ -20,7 +20,12 @@ from keras_transformer.progress import notice
 from keras_transformer.settings import Recipe, Settings, resolve
 from keras_transformer.training import preparation
 from keras_transformer.training.checkpoints import Checkpoints, Progress, latest_progress
-from keras_transformer.training.devices import Cluster, choose_precision, find_cluster
+from keras_transformer.training.devices import (
+    Cluster,
+    choose_precision,
+    find_cluster,
+    micro_batch_tokens,
+)
 from keras_transformer.training.epochs import Epochs, is_finished, total_steps
 from keras_transformer.training.folder import locked, require_same_run
 from keras_transformer.training.optimizers import make_optimizer
@@ -45,7 +50,7 @@ def train(
     Called again, it continues an interrupted run and leaves a finished one alone.
 
     Args:
-        pairs: `(source, target)` strings, read once. `keras_transformer.data` reads them from files.
+        pairs: `(source, target)` strings, read once. `keras_transformer.data` reads files.
         validation_pairs: The same. By default, some of `pairs` are held out.
         preset: The model's shape and recipe; "tiny" by default.
         init_from: A run folder to fine-tune. It gives the shape and the vocabulary.
@@ -119,7 +124,7 @@ def make_trainer(
 ) -> tuple[Trainer, Batches]:
     recipe, strategy = settings.recipe, cluster.strategy
     replicas = strategy.num_replicas_in_sync
-    passes = math.ceil(recipe.batch_tokens / replicas / recipe.micro_batch_tokens)
+    passes = math.ceil(recipe.batch_tokens / replicas / micro_batch_tokens(recipe))
     batches = Batches(
         shards,
         recipe.batch_tokens,
@@ -134,7 +139,8 @@ def make_trainer(
         optimizer = make_optimizer(recipe, model, steps)
     notice(
         f"{model.count_params():,} parameters; {steps:,} updates, {len(batches):,} an epoch; "
-        f"{precision}{f'; {replicas} replicas' * (replicas > 1)}. The first update compiles the step."
+        f"{precision}{f'; {replicas} replicas' * (replicas > 1)}. "
+        "The first update compiles the step."
     )
     trainer = Trainer(
         model,

@@ -104,9 +104,10 @@ class Trainer(keras.Model):
     def _disagreement(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
         """R-Drop's `KL(other pass || own pass)` a token, but for a term that has no gradient."""
         logits = tf.cast(tf.reshape(logits, [-1, logits.shape[-1]]), tf.float32)
-        log_total = tf.reduce_logsumexp(logits, axis=1, keepdims=True)
-        first, second = tf.split(tf.stop_gradient(tf.exp(logits - log_total)), 2)
-        cross_entropy = log_total[:, 0] - tf.reduce_sum(tf.concat([second, first], 0) * logits, 1)
+        log_total = keras.ops.logsumexp(logits, axis=1)  # as in the loss, so XLA shares it
+        rows = tf.shape(logits)[0]
+        other = tf.gather(tf.exp(logits - log_total[:, None]), (tf.range(rows) + rows // 2) % rows)
+        cross_entropy = log_total - tf.reduce_sum(tf.stop_gradient(other) * logits, axis=1)
         real = tf.cast(tf.reshape(labels, [-1]) != self.model.pad_id, tf.float32)
         return tf.math.divide_no_nan(tf.reduce_sum(cross_entropy * real), tf.reduce_sum(real))
 

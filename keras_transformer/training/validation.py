@@ -14,6 +14,7 @@ from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.metrics import Perplexity, TokenAccuracy
 from keras_transformer.progress import notice
 from keras_transformer.settings import Recipe
+from keras_transformer.training.devices import micro_batch_tokens
 from keras_transformer.translation.graph import TextGraph
 from keras_transformer.translation.translator import Translator
 
@@ -37,7 +38,9 @@ class Validation:
             raise InputError(f"Every validation pair is over `max_length` ({recipe.max_length}).")
         if shards.too_long:
             notice(f"The validation loss leaves out {shards.too_long:,} pairs over `max_length`.")
-        batches = Batches(shards, min(recipe.batch_tokens, recipe.micro_batch_tokens, 1024), seed=0)
+        batches = Batches(
+            shards, min(recipe.batch_tokens, micro_batch_tokens(recipe), 1024), seed=0
+        )
         self._dataset = batches.as_dataset(lambda: batches.epoch(0), len(batches))
         self._loss, self._mean_loss = (
             LabelSmoothingLoss(recipe.label_smoothing, model.pad_id),

@@ -25,13 +25,17 @@ class LoadedModel:
     """
 
     def __init__(self, path: Path) -> None:
-        config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=True)
+        config = tf.compat.v1.ConfigProto(
+            inter_op_parallelism_threads=-1, allow_soft_placement=True
+        )
         config.gpu_options.allow_growth = True
         session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         weakref.finalize(self, session.close)
         try:
             with session.graph.as_default():
-                self.definitions = tf.compat.v1.saved_model.load(session, ["serve"], str(path)).signature_def
+                self.definitions = tf.compat.v1.saved_model.load(
+                    session, ["serve"], str(path)
+                ).signature_def
         except Exception as error:  # a damaged file can raise almost anything from its parser
             reason = str(error).strip().splitlines()[0]
             raise InputError(f"The SavedModel in {path} is damaged: {reason}") from error
@@ -40,12 +44,16 @@ class LoadedModel:
                 f"{path} is a SavedModel, but not a translator from this library: it lacks the "
                 f"signatures {', '.join(sorted(missing))}."
             )
-        self.signatures: dict[str, Signature] = {name: partial(_run, session, self.definitions[name]) for name in INPUTS}
+        self.signatures: dict[str, Signature] = {
+            name: partial(_run, session, self.definitions[name]) for name in INPUTS
+        }
 
 
 def _run(session: Any, definition: Any, **inputs: Any) -> dict[str, Any]:
     fetches = {name: tensor.name for name, tensor in definition.outputs.items()}
-    return dict(session.run(fetches, {definition.inputs[name].name: x for name, x in inputs.items()}))
+    return dict(
+        session.run(fetches, {definition.inputs[name].name: x for name, x in inputs.items()})
+    )
 
 
 def find(path: Path) -> Path | None:

@@ -24,7 +24,8 @@ def invoke(monkeypatch, tmp_path):
 
 
 def test_help_imports_neither_keras_nor_tensorflow():
-    code = "import sys, keras_transformer_cli.main; print({'keras', 'tensorflow', 'numpy'} & set(sys.modules))"
+    code = "import sys, keras_transformer_cli.main; "
+    code += "print({'keras', 'tensorflow', 'numpy'} & set(sys.modules))"
     assert python(code) == "set()\n"
     assert "translate" in cli("--help").stdout
 

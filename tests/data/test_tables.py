@@ -15,8 +15,14 @@ PAIRS = [
     ('He said "no".', "Er sagte nein; leise."),
     ("Go on", "Weiter"),
 ]
-CLEAN = 'English,German\n"Hello, you.","Hallo, du."\n"He said ""no"".",Er sagte nein; leise.\nGo on,Weiter\n'
-SEMICOLONS = 'English;German\nHello, you.;Hallo, du.\n"He said ""no"".";"Er sagte nein; leise."\nGo on;Weiter\n'
+CLEAN = (
+    'English,German\n"Hello, you.","Hallo, du."\n'
+    '"He said ""no"".",Er sagte nein; leise.\nGo on,Weiter\n'
+)
+SEMICOLONS = (
+    "English;German\nHello, you.;Hallo, du.\n"
+    '"He said ""no"".";"Er sagte nein; leise."\nGo on;Weiter\n'
+)
 TSV = "".join(f"{source}\t{target}\tcredit\n" for source, target in PAIRS)
 
 

@@ -122,9 +122,7 @@ def test_ids_logits_and_greedy_output_are_transformers(name, request, pairs):
             np.array_equal(a[a != model.pad_id], b[b != model.pad_id])
             for a, b in zip(ours.numpy(), generated.numpy(), strict=True)
         ]
-    print(
-        f"{name}: logits within {error:.1e} of their range; {sum(same)} of 200 greedy outputs identical"
-    )
+    print(f"{name}: logits within {error:.1e} of their range; {sum(same)} of 200 outputs identical")
     assert error < 1e-4 and np.mean(same) >= 0.99
 
 

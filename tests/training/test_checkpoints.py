@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from keras_transformer.models import Transformer
+from keras_transformer.settings import Recipe
 from keras_transformer.training.checkpoints import Checkpoints, Progress
 from keras_transformer.training.epochs import is_finished
-from keras_transformer.settings import Recipe
 from tests.helpers import SMALL
 
 

@@ -110,7 +110,8 @@ def test_a_full_disk_gives_a_message_and_the_run_goes_on_later(arguments, tmp_pa
     arguments += set_flags(
         epochs=1, batch_tokens=480, checkpoint_steps=2, export="average", average_checkpoints=20
     )
-    script = 'disk=$1; shift; mount -t tmpfs -o size=2m none "$disk" && "$@"; echo "status $?"; cp -r "$disk/run" "$disk/.."'
+    script = 'disk=$1; shift; mount -t tmpfs -o size=2m none "$disk" && "$@"; '
+    script += 'echo "status $?"; cp -r "$disk/run" "$disk/.."'
     result = in_namespace(
         "-m", script, tmp_path / "disk", *COMMAND, *arguments, "--out", tmp_path / "disk" / "run"
     )
@@ -131,7 +132,8 @@ run, command = pathlib.Path(sys.argv[-1]), sys.argv[1:]
 
 def start():
     cluster = {"worker": ["127.0.0.1:23456", "127.0.0.1:23457"]}
-    configs = [json.dumps({"cluster": cluster, "task": {"type": "worker", "index": i}}) for i in (0, 1)]
+    tasks = [{"type": "worker", "index": index} for index in (0, 1)]
+    configs = [json.dumps({"cluster": cluster, "task": task}) for task in tasks]
     return [subprocess.Popen(command, env=os.environ | {"TF_CONFIG": config}) for config in configs]
 
 chief, other = start()

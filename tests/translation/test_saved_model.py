@@ -18,7 +18,8 @@ TEXTS = ["a dog", "the red bird sees this cat", "🐕"]
 BARE = """
 import json, sys, tensorflow as tf, tensorflow_text
 loaded = [tf.saved_model.load(path) for path in sys.argv[2:]]
-answers = [m.signatures["serving_default"](text=tf.constant(json.loads(sys.argv[1]))) for m in loaded]
+text = tf.constant(json.loads(sys.argv[1]))
+answers = [m.signatures["serving_default"](text=text) for m in loaded]
 assert not any(name.startswith("keras_transformer") for name in sys.modules)
 print(json.dumps([[text.decode() for text in answer["translation"].numpy()] for answer in answers]))
 """

@@ -1,0 +1,53 @@
+PYTHON ?= python3
+BIN := .venv/bin
+COMMAND := $(BIN)/keras-transformer
+PYTEST := $(BIN)/pytest -q -n 2 --dist loadgroup
+PORTABLE := tests/layers tests/models tests/test_objectives.py
+
+# For the benchmarks. Without DATA, Multi30k is downloaded.
+DATA ?= $(wildcard ../shared/data/multi30k)
+DATA_FLAG := $(if $(DATA),--data-dir $(DATA))
+
+.PHONY: demo test test-slow test-jax test-torch lint bench
+
+demo: .venv/.base
+	$(COMMAND) train --dataset demo --epochs 6 --set num_layers=2 --out runs/demo
+	mkdir -p saved_models/demo && cp -R runs/demo/saved_model/. saved_models/demo
+	$(COMMAND) translate saved_models/demo "the small dog sees a red bird in this garden" "a wolf follows the tired farmer"
+	$(COMMAND) translate saved_models/multi30k-en-de "Two children are playing with a dog in the snow."
+
+test: .venv/.dev
+	$(PYTEST) -m "not slow and not torch"
+
+test-slow: .venv/.dev
+	$(PYTEST) -m slow
+
+test-jax: .venv/.dev
+	KERAS_BACKEND=jax $(PYTEST) -m "not slow and not torch" $(PORTABLE)
+
+test-torch: .venv/.torch
+	$(PYTEST) -m torch
+	KERAS_BACKEND=torch $(PYTEST) -m "not slow and not torch" $(PORTABLE)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.dev
+	$(COMMAND) train --dataset multi30k $(DATA_FLAG) --preset tiny --out runs/tiny
+	$(BIN)/python benchmarks/speed.py runs/tiny $(DATA_FLAG)
+
+.venv/.base: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+.venv/.dev: .venv/.base
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+.venv/.torch: .venv/.dev
+	$(BIN)/pip install --quiet --constraint constraints.txt torch transformers
+	touch $@
