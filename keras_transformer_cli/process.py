@@ -27,7 +27,8 @@ def prepare() -> None:
     ours = os.dup(2)
     sys.stderr = os.fdopen(ours, "w", 1, "utf-8", "backslashreplace")
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
-    if "TF_CPP_MIN_LOG_LEVEL" not in os.environ:
+    # Only 0 asks for TensorFlow's messages: a parent process that imported it has set this to 1.
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") != "0":
         # Some native messages ignore every log level, so only Python keeps standard error.
         os.environ["TF_CPP_MIN_LOG_LEVEL"] = "3"
         os.dup2(os.open(os.devnull, os.O_WRONLY), 2)

@@ -40,6 +40,9 @@ def scramble(layer, scale=0.1):
     """Move every weight off its starting value, so that zero biases and unit gains hide nothing."""
     for index, weight in enumerate(layer.trainable_weights):
         weight.assign(array(weight) + scale * normal(*weight.shape, seed=index))
+    for weight in layer.non_trainable_weights:  # batch norm's; at 1 they would normalise nothing
+        if weight.name == "moving_variance":
+            weight.assign(4 + array(weight))
     return layer
 
 

@@ -71,12 +71,10 @@ if __name__ == "__main__":
     loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True, ignore_class=0)
     model.compile(keras.optimizers.Adam(1e-4), loss)
     batches = protocol.sorted_batches(job["ids"], job["steps"])
-    spec = tf.TensorSpec((None, None), tf.int32)
-    dataset = tf.data.Dataset.from_generator(
-        lambda: (((source, target), labels) for source, target, labels in batches),
-        output_signature=((spec, spec), spec),
-    )
-    dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(batches))).cache()
+    # `Dataset.from_generator` would undo the allocator's settings.
+    sides = [tf.ragged.stack([tf.constant(x) for x in side]) for side in zip(*batches, strict=True)]
+    dataset = tf.data.Dataset.from_tensor_slices(tuple(sides))
+    dataset = dataset.map(lambda s, t, y: ((s.to_tensor(), t.to_tensor()), y.to_tensor())).cache()
 
     def train():
         model.fit(dataset, verbose=0, shuffle=False)

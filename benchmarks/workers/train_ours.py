@@ -8,6 +8,7 @@ job = protocol.job()
 if job["command_line"]:
     process.tune_for_training()
 
+import itertools
 from pathlib import Path
 
 import keras
@@ -35,14 +36,15 @@ if job["command_line"]:
 else:
     model, batches = Transformer.from_preset(job["preset"], 8000), Batches(shards, 2240, seed=0)
     model.compile(keras.optimizers.Adam(1e-4), LabelSmoothingLoss())
-chosen = protocol.spread(
-    sorted(batches.epoch(0), key=lambda batch: batch[1].shape[1]), job["steps"]
-)
+labels = [labels for _, labels in batches.epoch(0)]
+by_length = sorted(range(len(labels)), key=lambda step: labels[step].shape[1])
+chosen = protocol.spread(by_length, job["steps"])
+dataset = batches.as_dataset(itertools.repeat(0), chosen)
 
 
 def train():
-    model.fit(batches.as_dataset(chosen.__iter__, len(chosen)), shuffle=False, verbose=0)
-    return sum(int((labels > 0).sum()) for _, labels in chosen)
+    model.fit(dataset, shuffle=False, verbose=0)
+    return sum(int((labels[step] > 0).sum()) for step in chosen)
 
 
 def peak():

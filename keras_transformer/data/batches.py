@@ -1,10 +1,11 @@
 """Batches sized in tokens, as a `tf.data.Dataset` for `model.fit`."""
 
+import functools
 import itertools
 import math
 import random
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,7 @@ def make_dataset(
         message = f"Left out {shards.too_long:,} pairs of over `max_length` ({max_length}) ids."
         warnings.warn(message, stacklevel=2)
     batches = Batches(shards, batch_tokens, seed=random.getrandbits(32) if seed is None else seed)
-    epochs = itertools.count()
-    return batches.as_dataset(lambda: batches.epoch(next(epochs)), len(batches))
+    return batches.as_dataset(itertools.count(), range(len(batches)))
 
 
 class Batches:
@@ -76,6 +76,7 @@ class Batches:
             )
             raise InputError(f"There are no pairs to make batches from{reason}.")
         self._source, self._seed, self._worker = shards, seed, worker
+        self._order = functools.lru_cache(2)(self._shuffle)
         self._plans: list[tuple[Shard, int, int]] = []  # a shard, its batches, and their rows
         for shard in shards.shards:
             count = math.ceil(shard.rows / max(1, batch_tokens // shard.row_length))
@@ -85,7 +86,37 @@ class Batches:
     def __len__(self) -> int:
         return sum(count for _, count, _ in self._plans)
 
-    def epoch(self, epoch: int, first_step: int = 0) -> Iterator[Batch]:
+    def epoch(self, epoch: int) -> Iterator[Batch]:
+        return (self._read(epoch, step) for step in range(len(self)))
+
+    def as_dataset(self, epochs: Iterator[int], steps: Sequence[int]) -> tf.data.Dataset:
+        """For `fit`. Each pass takes the next of `epochs`, and gives that epoch's `steps`.
+
+        `Dataset.from_generator` would be simpler, but it makes glibc return freed memory at once,
+        for the whole process. Every update would then fault its pages in again.
+        """
+        shard, _, height = self._plans[0]
+        shape = (height, shard.row_length) if len(self._plans) == 1 else (None, None)
+        example = self._batch(*self._source.padding(2, 2))
+        types = [tf.int32] * len(tf.nest.flatten(example))
+
+        def read(epoch: tf.Tensor, step: tf.Tensor) -> Batch:
+            arrays = tf.numpy_function(
+                lambda *place: tf.nest.flatten(self._read(*map(int, place))), [epoch, step], types
+            )
+            return tf.nest.pack_sequence_as(example, [tf.ensure_shape(x, shape) for x in arrays])
+
+        def one_pass(_: tf.Tensor) -> tf.data.Dataset:
+            epoch = tf.numpy_function(lambda: np.int64(next(epochs)), [], tf.int64)
+            numbers = tf.data.Dataset.from_tensor_slices(np.asarray(steps))
+            return numbers.map(as_written(lambda step: read(epoch, step)))
+
+        as_written = tf.autograph.experimental.do_not_convert
+        dataset = tf.data.Dataset.range(1).flat_map(as_written(one_pass))
+        return dataset.apply(tf.data.experimental.assert_cardinality(len(steps))).prefetch(2)
+
+    def _shuffle(self, epoch: int) -> list[tuple[Shard, np.ndarray, int]]:
+        """For each of the epoch's steps: a shard, this worker's rows of it, and the height."""
         generator = np.random.default_rng([self._seed, epoch])
         worker, workers = self._worker
         batches = [
@@ -93,21 +124,14 @@ class Batches:
             for shard, count, height in self._plans
             for rows in np.array_split(generator.permutation(shard.rows), count)
         ]
-        for index in generator.permutation(len(batches))[first_step:]:
-            shard, rows, height = batches[index]
-            ids = self._source.padding(height, shard.row_length)
-            for place, row in enumerate(rows.tolist()):
-                ids[place] = shard.read(row)
-            yield self._batch(ids[:, 0], ids[:, 1])
+        return [batches[index] for index in generator.permutation(len(batches))]
 
-    def as_dataset(self, batches: Callable[[], Iterator[Batch]], count: int) -> tf.data.Dataset:
-        """Wrap a source of `count` of this object's batches for `fit`."""
-        shard, _, height = self._plans[0]
-        shape = (height, shard.row_length) if len(self._plans) == 1 else (None, None)
-        example = self._batch(*self._source.padding(2, 2))
-        spec = tf.nest.map_structure(lambda _: tf.TensorSpec(shape, tf.int32), example)
-        dataset = tf.data.Dataset.from_generator(batches, output_signature=spec)
-        return dataset.apply(tf.data.experimental.assert_cardinality(count)).prefetch(2)
+    def _read(self, epoch: int, step: int) -> Batch:
+        shard, rows, height = self._order(epoch)[step]
+        ids = self._source.padding(height, shard.row_length)
+        for place, row in enumerate(rows.tolist()):
+            ids[place] = shard.read(row)
+        return self._batch(ids[:, 0], ids[:, 1])
 
     def _batch(self, source_ids: np.ndarray, labels: np.ndarray) -> Batch:
         source_tokenizer, tokenizer = self._source.tokenizers

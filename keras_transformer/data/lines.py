@@ -73,7 +73,7 @@ def decode_lines(
         if not line:
             return
         # UTF-16 without its mark is valid UTF-8, in which every other character is a NUL.
-        if _UNDECODED.search(line) or (number == 1 and 3 * line.count("\0") > len(line) + 3):
+        if _UNDECODED.search(line) or (number == 1 and line.count("\0") > max(1, len(line) / 3)):
             raise _encoding_error(name, number, encoding, advice)
         if number == 1 and not line.endswith("\n") and "\r" in line.rstrip():
             raise InputError(f"{name} ends its lines with CR alone. Save it with LF or CRLF.")

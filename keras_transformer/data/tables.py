@@ -107,7 +107,7 @@ def _tidy(rows: Iterable[_Row]) -> Iterator[_Row]:
 
 
 def _separator(path: StrPath, lines: list[str]) -> str:
-    """The separator that splits most rows into the same number of cells."""
+    """The separator that splits the largest share of the rows into the same number of cells."""
     votes = {
         separator: _usual_width(list(_tidy(_csv_rows(path, lines, separator, strict=False))))[1]
         for separator in ",;\t"
@@ -121,10 +121,11 @@ def _separator(path: StrPath, lines: list[str]) -> str:
     return best
 
 
-def _usual_width(rows: list[_Row]) -> tuple[int, int]:
-    """The commonest number of cells, other than one, and how many rows have it."""
+def _usual_width(rows: list[_Row]) -> tuple[int, float]:
+    """The commonest number of cells, other than one, and the share of the rows that have it."""
     widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    return widths.most_common(1)[0] if widths else (1, 0)
+    width, count = widths.most_common(1)[0] if widths else (1, 0)
+    return width, count / max(1, len(rows))
 
 
 def _find_columns(

@@ -50,9 +50,14 @@ def masked_softmax(scores: Tensor, mask: Tensor | None = None) -> Tensor:
     """A float32 softmax over the last axis that gives no weight where `mask` is False."""
     scores = ops.cast(scores, "float32")
     if mask is None:
-        return ops.softmax(scores)
+        return _softmax(scores)
     visible = ops.cast(mask, "float32")
-    return ops.softmax(scores + (1.0 - visible) * _HIDDEN_SCORE) * visible
+    return _softmax(scores + (1.0 - visible) * _HIDDEN_SCORE) * visible
+
+
+def _softmax(scores: Tensor) -> Tensor:
+    # Keras warns of a softmax over one score, but a first decoding step has only one key.
+    return ops.exp(scores - scores) if scores.shape[-1] == 1 else ops.softmax(scores)
 
 
 def check_same_length(keys: int | None, values: int | None) -> None:

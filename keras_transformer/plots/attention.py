@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from keras_transformer.plots.fonts import families_for
 
 _CELL_INCHES = 0.2
+_CHARACTER_INCHES = 0.1
 _MAX_INCHES = 60
 
 
@@ -34,10 +35,9 @@ def plot_attention(
     """
     grid = _four_axes(AttentionMap(weights, queries, keys))
     layers, heads = grid.shape[:2]
-    size = np.array([heads * (len(keys) + 1), layers * (len(queries) + 2)]) * _CELL_INCHES + (
-        2.4,
-        1.6,
-    )
+    cells = np.array([heads * (len(keys) + 1), layers * (len(queries) + 2)])
+    labels = np.array([max(map(len, side), default=0) for side in (queries, keys)])
+    size = cells * _CELL_INCHES + labels * _CHARACTER_INCHES + (1.6, 0.8)
     shrink = min(1, _MAX_INCHES / size.max())
     figure = Figure(figsize=tuple(size * shrink), layout="constrained")
     panels = figure.subplots(layers, heads, squeeze=False)

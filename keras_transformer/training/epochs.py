@@ -63,10 +63,8 @@ class Epochs(keras.callbacks.Callback):
                 steps = min(len(batches) - first, last_step - progress.step)
                 self._end_of_epoch = progress.step + steps
                 if steps > 0:
-                    remaining = itertools.islice(batches.epoch(epoch, first), steps)
-                    dataset = batches.as_dataset(remaining.__iter__, steps)
                     trainer.fit(
-                        dataset,
+                        batches.as_dataset(itertools.repeat(epoch), range(first, first + steps)),
                         initial_epoch=epoch,
                         epochs=epoch + 1,
                         shuffle=False,

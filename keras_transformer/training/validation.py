@@ -1,5 +1,6 @@
 """How good the weights are, on pairs that training does not see."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -41,7 +42,7 @@ class Validation:
         batches = Batches(
             shards, min(recipe.batch_tokens, micro_batch_tokens(recipe), 1024), seed=0
         )
-        self._dataset = batches.as_dataset(lambda: batches.epoch(0), len(batches))
+        self._dataset = batches.as_dataset(itertools.repeat(0), range(len(batches)))
         self._loss, self._mean_loss = (
             LabelSmoothingLoss(recipe.label_smoothing, model.pad_id),
             keras.metrics.Mean(name="loss"),

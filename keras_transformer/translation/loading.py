@@ -7,6 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 import tensorflow_text  # noqa: F401 (the graph holds its ops)
+from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_transformer import runs
 from keras_transformer.errors import InputError
@@ -32,10 +33,7 @@ class LoadedModel:
         session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         weakref.finalize(self, session.close)
         try:
-            with session.graph.as_default():
-                self.definitions = tf.compat.v1.saved_model.load(
-                    session, ["serve"], str(path)
-                ).signature_def
+            self.definitions = _restore(session, path)
         except Exception as error:  # a damaged file can raise almost anything from its parser
             reason = str(error).strip().splitlines()[0]
             raise InputError(f"The SavedModel in {path} is damaged: {reason}") from error
@@ -47,6 +45,18 @@ class LoadedModel:
         self.signatures: dict[str, Signature] = {
             name: partial(_run, session, self.definitions[name]) for name in INPUTS
         }
+
+
+def _restore(session: Any, path: Path) -> dict[str, Any]:
+    """What `tf.compat.v1.saved_model.load` does, without its advice to use the slower loader."""
+    meta_graph = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0]
+    with session.graph.as_default():
+        saver = tf.compat.v1.train.import_meta_graph(meta_graph)
+        saver.restore(session, str(path / "variables" / "variables"))
+    definitions = dict(meta_graph.signature_def)
+    if initializers := definitions.pop("__saved_model_init_op", None):
+        session.run([op.name for op in initializers.outputs.values()])
+    return definitions
 
 
 def _run(session: Any, definition: Any, **inputs: Any) -> dict[str, Any]:

@@ -67,9 +67,9 @@ def test_workers_share_out_each_batch_and_any_step_can_be_the_first(tokenizer):
     shards = Shards(EVERY_LENGTH, (tokenizer, tokenizer), packed=False, max_length=256)
 
     def tokens(first_step=0, **options):
-        return np.array(
-            [(y > 0).sum() for _, y in Batches(shards, 500, seed=1, **options).epoch(3, first_step)]
-        )
+        batches = Batches(shards, 500, seed=1, **options)
+        dataset = batches.as_dataset(iter([3]), range(first_step, len(batches)))
+        return np.array([(y > 0).sum() for _, y in dataset.as_numpy_iterator()])
 
     assert (tokens() == sum(tokens(parts=2, worker=(index, 2)) for index in range(2))).all()
     assert (tokens(4) == tokens()[4:]).all()
@@ -78,9 +78,7 @@ def test_workers_share_out_each_batch_and_any_step_can_be_the_first(tokenizer):
 def test_fit_sees_every_batch_of_every_epoch_from_two_traces(tokenizer):
     pairs = [("dog", "cat")] * 5000 + EVERY_LENGTH
     dataset, traces = make_dataset(pairs, tokenizer, batch_tokens=4000), []
-    assert (
-        len({labels.shape for _, labels in dataset.as_numpy_iterator()}) == 4
-    )  # rows of 24 to 192
+    assert {labels.shape[1] for _, labels in dataset.as_numpy_iterator()} == {24, 192, 256}
 
     class Counted(LabelSmoothingLoss):
         def call(self, y_true, y_pred):
@@ -95,7 +93,8 @@ def test_fit_sees_every_batch_of_every_epoch_from_two_traces(tokenizer):
 
 
 def test_long_pairs_are_left_out_with_a_warning(tokenizer):
-    with pytest.warns(UserWarning, match="Left out 81 pairs"):
+    too_long = sum(len(tokenizer.encode(source)) > 20 for source, _ in EVERY_LENGTH)
+    with pytest.warns(UserWarning, match=f"Left out {too_long} pairs"):
         make_dataset(EVERY_LENGTH, tokenizer, max_length=20)
     with pytest.warns(UserWarning), pytest.raises(InputError, match="all 50 are longer"):
         make_dataset(EVERY_LENGTH[50:], tokenizer, max_length=20)

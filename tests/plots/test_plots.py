@@ -64,8 +64,8 @@ def test_history_pairs_each_measure_with_its_validation():
 
 def test_a_characters_bytes_share_one_label(tokenizer):
     model = RecurrentSeq2Seq(tokenizer.vocabulary_size, hidden_dim=4, embedding_dim=4)
-    _, maps = from_run.attention_maps(runs.Run(model, runs.Vocabulary(tokenizer)), "dog 🐕🐕")
-    assert list(maps) == ["cross"] and maps["cross"].keys == ["dog", "🐕", "·🐕", "</s>"]
+    _, maps = from_run.attention_maps(runs.Run(model, runs.Vocabulary(tokenizer)), "a 🐕🐕")
+    assert list(maps) == ["cross"] and maps["cross"].keys == ["a", "🐕", "·🐕", "</s>"]
     assert np.allclose(maps["cross"].weights.sum(-1), 1, atol=1e-5)
 
 

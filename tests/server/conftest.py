@@ -18,7 +18,7 @@ def serving(model, *flags):
         try:
             first_line = process.stderr.readline()
             url = re.search(r"http://127\.0\.0\.1:\d+", first_line)
-            assert url, first_line + process.stderr.read()
+            assert url, first_line
             with httpx.Client(base_url=url[0], timeout=60, trust_env=False) as client:
                 yield process, client
         finally:
