@@ -10,6 +10,8 @@ articles and adjectives follow their noun, and the object's words take an "n":
 import random
 from typing import NamedTuple
 
+__all__ = ["examples", "splits"]
+
 
 def _words(text: str) -> list[tuple[str, str]]:
     return [(entry.split("=")[0], entry.split("=")[1]) for entry in text.split()]

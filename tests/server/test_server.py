@@ -7,8 +7,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+import tensorflow as tf
 from playwright.sync_api import expect
 
+from keras_transformer import Translator
+from keras_transformer.data import multi30k
+from tests.helpers import DATA, SHIPPED, cli, needs_data
 from tests.server.conftest import serving
 
 MODEL = "/v1/models/translator"
@@ -36,6 +40,20 @@ def test_every_request_form_gives_the_translators_text(client, translator, unsee
             ]
             == expected
         )
+
+
+@pytest.mark.slow
+@needs_data
+def test_every_way_of_translating_gives_the_same_text():
+    sources = [source for source, _ in multi30k.read(DATA / "multi30k", "val")][:200]
+    expected = Translator.load(SHIPPED).translate(sources)
+    assert cli("translate", SHIPPED, input="\n".join(sources)).stdout.splitlines() == expected
+    bare = tf.saved_model.load(SHIPPED / "1")
+    answer = bare.signatures["serving_default"](text=tf.constant(sources))
+    assert [text.decode() for text in answer["translation"].numpy()] == expected
+    with serving(SHIPPED) as (_, client):
+        outputs = client.post(PREDICT, json={"inputs": sources}).json()["outputs"]
+    assert outputs["translation"] == expected
 
 
 def test_the_other_signatures_answer_as_the_translator_does(client, translator, unseen):

@@ -1,0 +1,55 @@
+"""What users have stored must always open. The folders that these tests read never change."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+
+from keras_transformer import Translator, runs, train
+from keras_transformer.data import multi30k, read_table
+from keras_transformer.evaluation import corpus_scores
+from keras_transformer.translation import saved_model
+from tests.helpers import DATA, SHIPPED, needs_data
+
+HERE = Path(__file__).parent
+PAIRS = list(read_table(HERE / "pairs.tsv"))  # the run has learned these by heart
+SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
+
+
+def test_a_version_1_run_loads_and_exports(tmp_path):
+    path = saved_model.add_version(saved_model.graph_of(runs.load(HERE / "run-1")), tmp_path)
+    assert Translator.load(path).translate(SOURCES, shortlist=True) == TARGETS
+
+
+def test_a_version_1_run_resumes(tmp_path):
+    run = shutil.copytree(HERE / "run-1", tmp_path / "run")
+    settings = runs.read_config(run)["settings"]
+    del settings["model"]
+    settings["epochs"] += 1
+    train(PAIRS * 50, run, validation_pairs=PAIRS, settings=settings)
+    *_, before, after = csv.DictReader((run / "history.csv").read_text().splitlines())
+    assert int(after["epoch"]) == settings["epochs"]
+    assert float(after["loss"]) < 1.1 * float(before["loss"])  # it did not start afresh
+    assert Translator.load(run).translate(SOURCES) == TARGETS
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return Translator.load(SHIPPED / "1")
+
+
+def test_the_shipped_model_is_small_and_translates(shipped):
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 15_000_000
+    assert shipped.translate(["Two dogs play in the snow."]) == ["Zwei Hunde spielen im Schnee."]
+
+
+@needs_data
+def test_the_shipped_model_keeps_its_validation_bleu_and_ranks_true_references_first(shipped):
+    sources, references = zip(*multi30k.read(DATA / "multi30k", "val"), strict=True)
+    assert corpus_scores(shipped.translate(sources), references)["bleu"] > 41
+    others = references[1:] + references[:1]
+    scores = zip(shipped.score(sources, references), shipped.score(sources, others), strict=True)
+    wins = sum(true > other for true, other in scores)
+    print(f"The true reference scores higher for {wins} of {len(sources)} pairs.")
+    assert wins >= 0.98 * len(sources)
