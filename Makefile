@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 COMMAND := $(BIN)/keras-transformer
-PYTEST := $(BIN)/pytest -q -n 2 --dist loadgroup
+PYTEST := $(BIN)/pytest -q -n 2
 PORTABLE := tests/layers tests/models tests/test_objectives.py
 
 # For the benchmarks. Without DATA, Multi30k is downloaded.

@@ -73,13 +73,32 @@ def read_table(
 
 def _rows(path: StrPath, lines: Iterator[str]) -> Iterator[_Row]:
     if ".csv" not in [suffix.lower() for suffix in Path(path).suffixes[-2:]]:
-        return _tidy(_Row(number, line.split("\t")) for number, line in enumerate(lines, 1))
+        return _tidy(_tsv_rows(path, lines))
     sample = list(itertools.islice(lines, _SAMPLE_LINES))
     if sample and (declared := re.fullmatch("sep=(.)", sample[0])):  # Excel's own hint
         separator, sample[0] = declared[1], ""
     else:
         separator = _separator(path, sample)
     return _tidy(_csv_rows(path, itertools.chain(sample, lines), separator, strict=True))
+
+
+def _tsv_rows(path: StrPath, lines: Iterable[str]) -> Iterator[_Row]:
+    warned = False
+    for number, line in enumerate(lines, 1):
+        cells = line.split("\t")
+        if not warned and '"' in line and _looks_quoted(cells, number):
+            warned = True
+            notice(
+                f"{path}, line {number:,}, has the quotes of a spreadsheet, but in TSV quotes "
+                "are text. To have them taken off, give the file a name that ends in .csv."
+            )
+        yield _Row(number, cells)
+
+
+def _looks_quoted(cells: list[str], line: int) -> bool:
+    """A cell in quotes has doubled ones inside it, or the first line quotes every cell."""
+    quoted = [cell[1:-1] for cell in cells if len(cell) > 1 and cell[0] == cell[-1] == '"']
+    return any('""' in cell for cell in quoted) or (line == 1 and len(quoted) == len(cells))
 
 
 def _csv_rows(path: StrPath, lines: Iterable[str], separator: str, strict: bool) -> Iterator[_Row]:

@@ -20,6 +20,9 @@ from keras_transformer.layers.linear import Linear
 class _RecurrentAttention(keras.layers.Layer):
     """Scores, softmax and weighted sum. A subclass supplies the keys and the score."""
 
+    query_dense: Linear | None
+    key_dense: Linear | None
+
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.supports_masking = True

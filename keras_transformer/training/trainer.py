@@ -23,6 +23,8 @@ class Trainer(keras.Model):
     while building, and cannot reduce scalar logs) and keeps XLA on.
     """
 
+    train_function: Any
+
     def __init__(
         self,
         model: TranslationModel,

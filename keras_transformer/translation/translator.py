@@ -73,7 +73,7 @@ class Translator:
 
     def alternatives(self, texts: Iterable[str], *, n: int = 4) -> list[list[Translation]]:
         """For each text, `n` different translations, best first. A blank text has just one."""
-        rows = [row | {"n": n} for row in _rows(text=texts)]
+        rows: list[Row] = [row | {"n": n} for row in _rows(text=texts)]
         found = list(map(_alternatives, self._run("alternatives", rows)))
         for index, row in enumerate(rows):  # if repeats crowded the beam, search a wider one
             while (

@@ -69,6 +69,13 @@ def test_tsv_needs_no_header_and_its_quotes_are_text(tmp_path, name):
     assert read(tmp_path, name, TSV + '"open\tquote\tcredit\n') == [*PAIRS, ('"open', "quote")]
 
 
+@pytest.mark.parametrize("text", ['"Say ""no""."\tNein\n', '"Go"\t"Geh"\n'])
+def test_tsv_with_a_spreadsheets_quotes_gets_a_notice_whose_advice_works(tmp_path, capsys, text):
+    assert read(tmp_path, "a.tsv", text * 2)[0][0].startswith('"')
+    assert capsys.readouterr().err.count("line 1, has the quotes of a spreadsheet") == 1
+    assert read(tmp_path, "a.csv", text)[0] in [('Say "no".', "Nein"), ("Go", "Geh")]
+
+
 def test_columns_can_come_in_any_order(tmp_path):
     assert read(tmp_path, "a.csv.gz", CLEAN, columns=("German", "English")) == [
         p[::-1] for p in PAIRS

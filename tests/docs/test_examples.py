@@ -1,0 +1,53 @@
+"""Each program in examples/, in a process of its own."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from keras_transformer.data import demo
+from tests.helpers import DATA, ROOT, SHIPPED, needs_data
+from tests.server.conftest import serving
+
+pytestmark = pytest.mark.slow
+
+
+def example(number, *arguments):
+    (path,) = (ROOT / "examples").glob(f"{number:02}_*.py")
+    result = subprocess.run(
+        [sys.executable, path, *arguments], capture_output=True, encoding="utf-8"
+    )
+    assert result.returncode == 0, result.stderr[-3000:]
+    return result.stdout.splitlines()
+
+
+def test_pairs_become_a_saved_model_that_translates(tmp_path):
+    reference, translation = (line.split()[1:] for line in example(1, tmp_path)[-2:])
+    assert translation == reference and (tmp_path / "saved_model.pb").exists()
+
+
+def test_the_classifier_learns_word_order():
+    assert float(example(2)[-1].split()[-1]) > 0.98
+
+
+def test_the_language_model_samples_sentences():
+    starts = {tuple(e.source.split()[:2]) for e in demo.examples(1000)}
+    samples = [line.split() for line in example(3)[-5:]]
+    assert sum(tuple(words[:2]) in starts and len(words) >= 5 for words in samples) >= 4
+
+
+def test_the_bare_saved_model_gives_alternatives():
+    best, *alternatives = example(4, SHIPPED / "1")
+    assert "Hund" in best and alternatives[0].endswith(best) and len(set(alternatives)) == 3
+
+
+def test_the_http_client_translates_and_aligns():
+    with serving(SHIPPED) as (_, client):
+        assert "Hund <- dog" in example(5, str(client.base_url).rstrip("/"))
+
+
+@needs_data
+def test_english_to_korean_answers_in_hangul_and_draws(tmp_path):
+    assert re.search("[가-힣]", example(6, DATA / "tatoeba" / "kor.txt", tmp_path, "3")[-1])
+    assert (tmp_path / "attention.png").read_bytes().startswith(b"\x89PNG")
