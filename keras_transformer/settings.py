@@ -52,12 +52,17 @@ _PAPER: dict[str, Any] = {
     "weight_decay": 0.0,
     "export": "average",
 }
-_RECURRENT: dict[str, Any] = {"epochs": 10, "micro_batch_tokens": 4096}
+_RECURRENT: dict[str, Any] = {"epochs": 6, "micro_batch_tokens": 4096}
 
 # What each preset changes in the recipe. The shapes are the model classes' `presets`.
 RECIPES: dict[str, dict[str, Any]] = {
     "tiny": {},
-    "tiny-long": {"epochs": 40, "consistency_weight": 2.0, "export": "average"},
+    "tiny-long": {
+        "epochs": 30,
+        "vocabulary_size": 5000,
+        "consistency_weight": 2.0,
+        "export": "average",
+    },
     "base": {**_PAPER, "epochs": 25, "max_steps": 100_000},
     "big": {**_PAPER, "epochs": 75, "max_steps": 300_000, "average_checkpoints": 20},
     "seq2seq": _RECURRENT,
