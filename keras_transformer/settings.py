@@ -52,13 +52,13 @@ _PAPER: dict[str, Any] = {
     "weight_decay": 0.0,
     "export": "average",
 }
-_RECURRENT: dict[str, Any] = {"epochs": 6, "micro_batch_tokens": 4096}
+_RECURRENT: dict[str, Any] = {"epochs": 8, "micro_batch_tokens": 4096}
 
 # What each preset changes in the recipe. The shapes are the model classes' `presets`.
 RECIPES: dict[str, dict[str, Any]] = {
     "tiny": {},
     "tiny-long": {
-        "epochs": 30,
+        "epochs": 50,
         "vocabulary_size": 5000,
         "consistency_weight": 2.0,
         "export": "average",

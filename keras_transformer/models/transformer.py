@@ -57,7 +57,7 @@ class Transformer(TranslationModel):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "tiny": _TINY,
-        "tiny-long": {**_TINY, "dropout": 0.15},
+        "tiny-long": {**_TINY, "dropout": 0.2},
         "base": {},
         "big": {"hidden_dim": 1024, "num_heads": 16, "intermediate_dim": 4096, "dropout": 0.3},
     }

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_transformer._tokens import cross_entropy
 from keras_transformer.data.batches import Batch
-from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.models.base import TranslationModel
 
 Logs = dict[str, tf.Tensor]
@@ -37,8 +37,8 @@ class Trainer(keras.Model):
     ) -> None:
         super().__init__()
         self.model, self.strategy = model, strategy
-        self.passes, self.consistency_weight = passes, consistency_weight
-        self.token_loss = LabelSmoothingLoss(label_smoothing, model.pad_id)
+        self.passes = passes
+        self.label_smoothing, self.consistency_weight = label_smoothing, consistency_weight
         self.built = True
         self.compile(optimizer, auto_scale_loss=False)
         self._gradients = tf.function(self._part_gradients, jit_compile=True, autograph=False)
@@ -89,29 +89,22 @@ class Trainer(keras.Model):
 
     def _part_gradients(self, part: Batch, batch_tokens: tf.Tensor) -> list[tf.Tensor]:
         """This part's term of the batch's loss, followed by its terms of the gradients."""
-        share = self._count(part[1]) / batch_tokens
-        if self.consistency_weight:  # each copy meets different dropout
-            part = tf.nest.map_structure(lambda x: tf.concat([x, x], axis=0), part)
-        inputs, labels = part
+        copies = 2 if self.consistency_weight else 1  # each copy meets different dropout
+        inputs, labels = tf.nest.map_structure(lambda x: tf.concat([x] * copies, axis=0), part)
+        labels = tf.reshape(labels, [-1])
+        # No `keras.losses.Loss` here: it would divide by the number of replicas as well.
+        shares = tf.cast(labels != self.model.pad_id, tf.float32) / (copies * batch_tokens)
         with tf.GradientTape() as tape:
             logits = self.model(inputs, training=True)
-            objective = loss = self.token_loss(labels, logits)
+            logits = tf.cast(tf.reshape(logits, [-1, logits.shape[-1]]), tf.float32)
+            losses = cross_entropy(labels, logits, self.label_smoothing)
+            objective = loss = tf.reduce_sum(shares * losses)
             if self.consistency_weight:
-                objective += self.consistency_weight * self._disagreement(labels, logits)
-            objective = self.optimizer.scale_loss(objective * share)
+                objective += self.consistency_weight * tf.reduce_sum(shares * disagreement(logits))
+            objective = self.optimizer.scale_loss(objective)
         variables = [weight.value for weight in self.model.trainable_weights]
         gradients = tape.gradient(objective, variables, unconnected_gradients="zero")
-        return [loss * share, *map(tf.convert_to_tensor, gradients)]
-
-    def _disagreement(self, labels: tf.Tensor, logits: tf.Tensor) -> tf.Tensor:
-        """R-Drop's `KL(other pass || own pass)` a token, but for a term that has no gradient."""
-        logits = tf.cast(tf.reshape(logits, [-1, logits.shape[-1]]), tf.float32)
-        log_total = keras.ops.logsumexp(logits, axis=1)  # as in the loss, so XLA shares it
-        rows = tf.shape(logits)[0]
-        other = tf.gather(tf.exp(logits - log_total[:, None]), (tf.range(rows) + rows // 2) % rows)
-        cross_entropy = log_total - tf.reduce_sum(tf.stop_gradient(other) * logits, axis=1)
-        real = tf.cast(tf.reshape(labels, [-1]) != self.model.pad_id, tf.float32)
-        return tf.math.divide_no_nan(tf.reduce_sum(cross_entropy * real), tf.reduce_sum(real))
+        return [loss, *map(tf.convert_to_tensor, gradients)]
 
     def _count(self, labels: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.cast(labels != self.model.pad_id, tf.float32))
@@ -120,6 +113,17 @@ class Trainer(keras.Model):
     def metrics(self) -> list[keras.Metric]:
         """None: reading one is a collective operation, so `Epochs` sums the logs instead."""
         return []
+
+
+def disagreement(logits: tf.Tensor) -> tf.Tensor:
+    """R-Drop's `KL(other pass || own pass)` for each token, but for a term that has no gradient.
+
+    The two halves of `logits` `(tokens, V)` are the two passes.
+    """
+    log_total = keras.ops.logsumexp(logits, axis=1)  # as in the loss, so XLA shares it
+    rows = tf.shape(logits)[0]
+    other = tf.gather(tf.exp(logits - log_total[:, None]), (tf.range(rows) + rows // 2) % rows)
+    return log_total - tf.reduce_sum(tf.stop_gradient(other) * logits, axis=1)
 
 
 def _part(batch: Batch, index: tf.Tensor | int, count: int) -> Batch:

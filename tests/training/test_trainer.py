@@ -7,7 +7,7 @@ from keras import ops
 from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.models import Transformer
 from keras_transformer.training.optimizers import Muon
-from keras_transformer.training.trainer import Trainer
+from keras_transformer.training.trainer import Trainer, disagreement
 from tests.helpers import SMALL, close, gradient, normal, softmax
 
 LABELS = np.array([[4, 5, 6, 7, 8, 3]] * 4 + [[3, 0, 0, 0, 0, 0]] * 4, "int32")  # 24 tokens, then 4
@@ -35,13 +35,10 @@ def test_accumulating_uneven_parts_gives_the_whole_batchs_update():
 
 
 def test_consistency_pulls_each_pass_towards_the_other():
-    trainer = Trainer(
-        Transformer(11, **SMALL), keras.optimizers.SGD(), tf.distribute.get_strategy()
-    )
-    logits, labels = normal(2, 3, 11), tf.constant([[4, 3, 0]] * 2)
+    logits = normal(6, 11)
     own = softmax(logits)
-    expected = (own - own[::-1]) * np.array([1, 1, 0])[:, None] / 4  # the slope of KL(other || own)
-    close(gradient(lambda x: trainer._disagreement(labels, x), logits), expected)
+    expected = own - np.roll(own, 3, axis=0)  # the slope of KL(other || own)
+    close(gradient(lambda x: tf.reduce_sum(disagreement(x)), logits), expected)
 
 
 @pytest.mark.parametrize("shape", [(6, 9), (9, 6)])
