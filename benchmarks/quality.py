@@ -61,6 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--data-dir", type=Path)
     parser.add_argument("--split", default="val", choices=["val", "test_2016_flickr"])
+    parser.add_argument("--length-penalty", type=float, default=0.6)
     parser.add_argument("--chart", type=Path, help="Where to draw BLEU by source length.")
     arguments = parser.parse_args()
     warnings.filterwarnings("ignore", ".*cut at a length limit")  # BLEU accounts for those
@@ -68,7 +69,8 @@ if __name__ == "__main__":
     sources, references = zip(*pairs, strict=True)
     translations, rows = {}, []
     for folder in arguments.models:
-        texts = translations[folder.name] = Translator.load(folder).translate(sources)
+        texts = Translator.load(folder).translate(sources, length_penalty=arguments.length_penalty)
+        translations[folder.name] = texts
         scores = corpus_scores(texts, references)
         figures = scores["bleu"], tokenized_bleu(texts, references), scores["chrf"]
         rows.append([folder.name, *(f"{figure:.2f}" for figure in figures), *cost(folder)])

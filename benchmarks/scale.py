@@ -37,7 +37,7 @@ def first_updates(pairs):
         folder = Path(name)
         generate(folder, pairs)
         files = ["--source", folder / "source", "--target", folder / "target"]
-        settings = ["--set", "max_steps=3", "--set", "validation_pairs=1"]
+        settings = ["--set", "max_steps=3", "--set", "max_validation_pairs=1"]
         command = [*COMMAND, "train", *files, *settings, "--out", folder / "run"]
         start = time.perf_counter()
         with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:

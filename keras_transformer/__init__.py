@@ -15,10 +15,11 @@ if TYPE_CHECKING:
     from keras_transformer.decoding.search import beam_search
     from keras_transformer.training.run import train
     from keras_transformer.translation.saved_model import export
-    from keras_transformer.translation.translator import Translator
+    from keras_transformer.translation.translator import Translation, Translator
 
 _LAZY = {
     "Tokenizer": "data.tokenizer",
+    "Translation": "translation.translator",
     "Translator": "translation.translator",
     "beam_search": "decoding.search",
     "export": "translation.saved_model",
@@ -28,6 +29,7 @@ _LAZY = {
 
 __all__ = [
     "Tokenizer",
+    "Translation",
     "Translator",
     "beam_search",
     "export",

@@ -51,13 +51,17 @@ def is_run(folder: Path) -> bool:
 
 def create(folder: Path, vocabulary: Vocabulary, **config: Any) -> None:
     """Write the vocabulary and then `config.json`, which makes the folder a run."""
-    save_tokenizers(folder, vocabulary)
-    if vocabulary.lexicon is not None:
-        with atomic_file(folder / LEXICON) as draft:
-            np.savez_compressed(draft, **vocabulary.lexicon._asdict())
-    write_config(
-        folder, {"format_version": FORMAT_VERSION, "prefix": vocabulary.tokenizer.prefix, **config}
-    )
+    header = {"format_version": FORMAT_VERSION, "task_prefix": vocabulary.tokenizer.task_prefix}
+    try:
+        save_tokenizers(folder, vocabulary)
+        if vocabulary.lexicon is not None:
+            with atomic_file(folder / LEXICON) as draft:
+                np.savez_compressed(draft, **vocabulary.lexicon._asdict())
+        write_config(folder, header | config)
+    except BaseException:  # or the next attempt would find a folder that is neither empty nor a run
+        for name in (TOKENIZER, TARGET_TOKENIZER, LEXICON):
+            (folder / name).unlink(missing_ok=True)
+        raise
 
 
 def save_tokenizers(folder: Path, vocabulary: Vocabulary) -> None:
@@ -102,7 +106,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def load_vocabulary(folder: Path) -> Vocabulary:
-    prefix = read_config(folder).get("prefix", "")
+    task_prefix = read_config(folder).get("task_prefix", "")
     target, lexicon = folder / TARGET_TOKENIZER, None
     if (folder / LEXICON).exists():
         try:
@@ -110,7 +114,7 @@ def load_vocabulary(folder: Path) -> Vocabulary:
                 lexicon = Lexicon(**arrays)
         except (zipfile.BadZipFile, ValueError, EOFError, TypeError) as error:
             raise InputError(f"{folder / LEXICON} is damaged: {error}") from error
-    tokenizer = Tokenizer.load(folder / TOKENIZER, prefix=prefix)
+    tokenizer = Tokenizer.load(folder / TOKENIZER, task_prefix=task_prefix)
     return Vocabulary(tokenizer, Tokenizer.load(target) if target.exists() else None, lexicon)
 
 

@@ -34,7 +34,7 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
     consistency_weight: _Weight = 0.0
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
-    validation_pairs: PositiveInt = 1000
+    max_validation_pairs: PositiveInt = 1000
     monitor: Literal["bleu", "perplexity"] = "bleu"
     patience: PositiveInt | None = None
     checkpoint_steps: PositiveInt = 1000
@@ -90,7 +90,7 @@ class Settings(NamedTuple):
     recipe: Recipe
 
     def flat(self) -> dict[str, Any]:
-        return {"model": self.model_class.__name__, **self.model, **self.recipe.model_dump()}
+        return {**self.model, **self.recipe.model_dump()}
 
 
 def resolve(

@@ -14,9 +14,8 @@ from importlib import metadata
 
 from keras_transformer_cli.options import UsageError
 
-_XLA_FLAGS = (
-    "--xla_cpu_experimental_onednn_custom_call=true --xla_cpu_experimental_ynn_fusion_type=reduce"
-)
+_ONEDNN_FLAG = "--xla_cpu_experimental_onednn_custom_call=true"
+_XLA_FLAGS = f"{_ONEDNN_FLAG} --xla_cpu_experimental_ynn_fusion_type=reduce"
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
 
 
@@ -46,6 +45,17 @@ def tune_for_training() -> None:
         os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} {_XLA_FLAGS}".strip()
     _without_onednn_ops()
     _keep_freed_memory()
+
+
+def tune_for_recurrence() -> None:
+    """Take the products back from oneDNN, at any time before XLA's first use.
+
+    Looking for constant weights, its rewriter runs each loop in XLA's interpreter. That takes a
+    minute for each shape of batch, and the step is no faster afterwards.
+    """
+    flags = os.environ.get("XLA_FLAGS", "")
+    if _XLA_FLAGS in flags:
+        os.environ["XLA_FLAGS"] = flags.replace(_ONEDNN_FLAG, "").strip()
 
 
 def _keep_freed_memory() -> None:

@@ -84,6 +84,9 @@ def train(
 
     settings = (_read_config(config) if config else {}) | flags
     preset_in_file = settings.pop("preset", None)
+    preset = preset or preset_in_file
+    if _is_recurrent(preset, init_from):
+        process.tune_for_recurrence()
     training: Pairs
     validation: Pairs | None = None
     if dataset:
@@ -100,10 +103,19 @@ def train(
         training,
         out,
         validation_pairs=validation,
-        preset=preset or preset_in_file,
+        preset=preset,
         init_from=init_from,
         settings=settings,
     )
+
+
+def _is_recurrent(preset: str | None, init_from: Path | None) -> bool:
+    from keras_transformer import runs
+    from keras_transformer.models import RecurrentSeq2Seq
+
+    if init_from:
+        return runs.read_config(init_from).get("model") == RecurrentSeq2Seq.__name__
+    return preset in RecurrentSeq2Seq.presets
 
 
 def _built_in(dataset: Dataset, folder: Path | None) -> tuple[Pairs, Pairs]:

@@ -9,7 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from keras_transformer_cli import process
-from keras_transformer_cli.options import BeamSize, Encoding, Model, Shortlist, UsageError
+from keras_transformer_cli.options import (
+    BeamSize,
+    Encoding,
+    LengthPenalty,
+    Model,
+    Shortlist,
+    UsageError,
+)
 
 
 def translate(
@@ -21,6 +28,7 @@ def translate(
         Path | None, typer.Option("--input", metavar="FILE", help="Sentences, one a line.")
     ] = None,
     beam_size: BeamSize = 4,
+    length_penalty: LengthPenalty = 0.6,
     batch_size: Annotated[
         int, typer.Option(min=1, metavar="N", help="Sentences at once; 1 answers each as it comes.")
     ] = 32,
@@ -41,10 +49,10 @@ def translate(
     else:
         lines = decode_lines(sys.stdin.buffer, "Standard input", encoding)
         batch_size = 1 if sys.stdin.isatty() else batch_size
-    options = {"beam_size": beam_size, "batch_size": batch_size, "shortlist": shortlist}
+    options = {"beam_size": beam_size, "length_penalty": length_penalty, "shortlist": shortlist}
     show_progress = batch_size > 1 and not sys.stdout.isatty()
     total = _count_lines(input_file, encoding) if show_progress else None
-    for text in _translations(model, lines, total, show_progress, **options):
+    for text in _translations(model, lines, total, show_progress, batch_size=batch_size, **options):
         print(text, flush=True)
 
 
@@ -58,6 +66,7 @@ def evaluate(
         bool, typer.Option("--json", help="Print bleu, chrf and signature as JSON.")
     ] = False,
     beam_size: BeamSize = 4,
+    length_penalty: LengthPenalty = 0.6,
     shortlist: Shortlist = False,
     encoding: Encoding = "utf-8",
 ) -> None:
@@ -68,9 +77,8 @@ def evaluate(
 
     pairs = list(read_aligned(source, reference, encoding=encoding))
     sources, references = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    translations = _translations(
-        model, sources, len(pairs), True, beam_size=beam_size, shortlist=shortlist
-    )
+    options = {"beam_size": beam_size, "length_penalty": length_penalty, "shortlist": shortlist}
+    translations = _translations(model, sources, len(pairs), True, **options)
     scores = corpus_scores(list(translations), references)
     print(
         json.dumps(scores)

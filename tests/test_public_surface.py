@@ -46,15 +46,18 @@ def class_members(path, cls):
             yield f"{path}.{name}{arguments(method)}"
 
 
+def attributes(tokenizer):
+    yield from (f"attribute Tokenizer.{name}" for name in vars(tokenizer) if name[0] != "_")
+
+
 def command_line():
     for name, command in typer.main.get_command(app).commands.items():
         for parameter in command.params:
             yield f"keras-transformer {name} {parameter.opts[0]}"
     yield from (f"preset {name}" for name in RECIPES)
     for preset in ("tiny", "luong"):
-        settings = resolve(preset, {}).flat()
-        model = settings.pop("model")
-        yield from (f"setting {model} {key}" for key in settings)
+        settings = resolve(preset, {})
+        yield from (f"setting {settings.model_class.__name__} {key}" for key in settings.flat())
 
 
 def served(run):
@@ -64,9 +67,10 @@ def served(run):
         yield from (f"route {method.upper()} {path}" for method in methods)
 
 
-def test_the_public_surface_is_the_pinned_one(demo_run):
+def test_the_public_surface_is_the_pinned_one(demo_run, tokenizer):
     pinned = (ROOT / "tests" / "public_surface.txt").read_text().splitlines()
-    assert {*python_names(), *command_line(), *served(demo_run)} == set(pinned)
+    surface = {*python_names(), *attributes(tokenizer), *command_line(), *served(demo_run)}
+    assert surface == set(pinned)
 
 
 def test_the_manual_lists_every_setting_and_preset():
@@ -74,5 +78,5 @@ def test_the_manual_lists_every_setting_and_preset():
     listed = {
         name for cell in re.findall(r"(?m)^\| (`.*?) \|", page) for name in cell.split("`")[1::2]
     }
-    keys = {key for preset in RECIPES for key in resolve(preset, {}).flat()} - {"model"}
+    keys = {key for preset in RECIPES for key in resolve(preset, {}).flat()}
     assert listed == keys | set(RECIPES)

@@ -16,10 +16,11 @@ from keras_transformer.progress import notice
 _SAMPLE_LINES = 200  # the separator and the table's width are judged from these
 _HEADER_ROWS = 10  # the header is among the first few rows that are not empty
 
-# With no names to look for, a header is known by a word like these in both columns.
+# With no names to look for, a header is known by having only such words in both columns.
 _HEADER_WORDS = frozenset(
     """source target src tgt trg input output original translation translated reference text
-    sentence language arabic chinese czech danish dutch english finnish french german greek hebrew
+    sentence sentences phrase phrases word words lang language
+    arabic chinese czech danish dutch english finnish french german greek hebrew
     hindi hungarian indonesian italian japanese korean norwegian persian polish portuguese romanian
     russian spanish swedish thai turkish ukrainian vietnamese deutsch englisch français anglais
     español inglés 한국어 영어 中文 日本語
@@ -163,7 +164,7 @@ def _find_columns(
             raise InputError(
                 f"{path} has {width} columns, so there is no column {max(places) + 1}."
             )
-        return next((row for row in top if _reads_like_a_header(row, places)), None), places
+        return _guess_header(path, top, places), places
 
     for row in top:
         names = [_fold(cell) for cell in row.cells]
@@ -180,12 +181,26 @@ def _find_columns(
     )
 
 
+def _guess_header(path: StrPath, rows: list[_Row], places: list[int]) -> _Row | None:
+    for index, row in enumerate(rows):
+        if not _reads_like_a_header(row, places):
+            continue
+        if sum(len(above.cells) > 1 for above in rows[:index]) > 1:  # more than a title could be
+            raise InputError(
+                f"{path}, line {row.line}, reads like a header, but the lines above it read "
+                "like pairs. If it is one, give its names with --columns. If not, add a header row."
+            )
+        return row
+    return None
+
+
 def _reads_like_a_header(row: _Row, places: list[int]) -> bool:
     def is_label(cell: str) -> bool:
-        words = re.findall(r"[^\W\d_]+", _fold(cell))
-        return len(words) <= 3 and not _HEADER_WORDS.isdisjoint(words) and cell[-1] not in ".!?"
+        words = re.findall(r"[^\W\d_]+", cell)
+        return 0 < len(words) <= 3 and _HEADER_WORDS.issuperset(words) and cell[-1] not in ".!?"
 
-    return all(place < len(row.cells) and is_label(row.cells[place]) for place in places)
+    cells = {_fold(row.cells[place]) for place in places if place < len(row.cells)}
+    return len(cells) == 2 and all(map(is_label, cells))
 
 
 def _fold(name: str) -> str:

@@ -27,15 +27,18 @@ class Tokenizer:
 
     Args:
         model: The bytes of a SentencePiece model that has pad and end ids.
-        prefix: A task prefix, put before every text that is encoded as a source.
+        task_prefix: What `encode` puts before every text, as T5 needs of its sources. `save` does
+            not store it.
 
     >>> tokenizer = Tokenizer.train(["a small corpus", "of two lines"], vocabulary_size=300)
     >>> tokenizer.decode(tokenizer.encode("two small 🐕"))
     'two small 🐕'
     """
 
-    def __init__(self, model: bytes, *, prefix: str = "") -> None:
-        self._model, self.prefix = model, prefix
+    def __init__(self, model: bytes, *, task_prefix: str = "") -> None:
+        if task_prefix and not task_prefix[-1].isspace():  # or it would run into the first word
+            task_prefix += " "
+        self._model, self.task_prefix = model, task_prefix
         try:
             self._processor = pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
         except (RuntimeError, OSError) as error:
@@ -87,9 +90,9 @@ class Tokenizer:
         return cls(model.getvalue())
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, prefix: str = "") -> Self:
+    def load(cls, path: str | os.PathLike[str], *, task_prefix: str = "") -> Self:
         try:
-            return cls(Path(path).read_bytes(), prefix=prefix)
+            return cls(Path(path).read_bytes(), task_prefix=task_prefix)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
 
@@ -120,8 +123,8 @@ class Tokenizer:
 
     def _tokenize(self, texts: tf.Tensor, source: bool = False) -> tf.RaggedTensor:
         """Strings `(B,)` to ids `(B, None)`, without the end id."""
-        if source and self.prefix:
-            texts = self.prefix + texts
+        if source and self.task_prefix:
+            texts = self.task_prefix + texts
         return self._ops.tokenize(normalize(texts))
 
     def _with_end(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:

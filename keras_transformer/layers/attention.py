@@ -168,12 +168,12 @@ class MultiHeadAttention(keras.layers.Layer):
         heads = ops.reshape(heads, (-1, self.num_heads * self.head_dim))
         return self.output_dense(heads), (keys, values)
 
-    def cache_memory(self, memory: Tensor) -> Cache:
-        """The keys and values of a `(B, S, width)` memory, for `attend_to_memory`."""
+    def _cache_memory(self, memory: Tensor) -> Cache:
+        """The keys and values of a `(B, S, width)` memory, for `_attend_to_memory`."""
         keys, values = self.key_dense(memory), self.value_dense(memory)
         return self._split_heads(keys), self._split_heads(values)
 
-    def attend_to_memory(self, x: Tensor, memory: Cache, mask: Tensor | None = None) -> Tensor:
+    def _attend_to_memory(self, x: Tensor, memory: Cache, mask: Tensor | None = None) -> Tensor:
         """Cross-attention for one token of each beam, `(B * K, D)`. `mask` is `(B, S)`."""
         # The beams of one sentence are its queries, so its keys are stored once.
         shape = (ops.shape(memory[0])[0], -1, self.num_heads, self.head_dim)

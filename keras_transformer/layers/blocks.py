@@ -254,7 +254,7 @@ class DecoderBlock(_Block):
     def cache_memory(self, memory: Tensor) -> Cache:
         """The encoder's output as `decode_step` takes it. Compute this once a sentence."""
         self._check_memory(memory)
-        return self.cross_attention.cache_memory(memory)
+        return self.cross_attention._cache_memory(memory)
 
     def decode_step(
         self,
@@ -275,7 +275,7 @@ class DecoderBlock(_Block):
         x = self.self_attention_residual(x, y)
         if memory is not None:
             y = self.cross_attention_residual.prepare(x)
-            y = self.cross_attention.attend_to_memory(y, memory, memory_mask)
+            y = self.cross_attention._attend_to_memory(y, memory, memory_mask)
             x = self.cross_attention_residual(x, y)
         return self._feed_forward(x), cache
 

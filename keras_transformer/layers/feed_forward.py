@@ -23,7 +23,7 @@ class FeedForward(keras.layers.Layer):
 
     Args:
         intermediate_dim: The width between the two.
-        activation: Any Keras activation, or "reglu", "geglu" or "swiglu", which multiply the
+        activation: A Keras activation, or "reglu", "geglu" or "swiglu", which multiply the
             activation by a third projection of the input.
         use_bias: Whether the projections have biases.
         kernel_initializer: How their kernels start.
@@ -91,7 +91,10 @@ def serialize_activation(activation: Any) -> Any:
     """The activation as a config holds it. Raises `ValueError` for an unknown name."""
     if _is_gated(activation):
         return activation
-    return keras.activations.serialize(keras.activations.get(activation))
+    function = keras.activations.get(activation)
+    if function is keras.activations.glu:  # it halves the width
+        raise ValueError(f"The gated activations are {', '.join(GATED_ACTIVATIONS)}, not glu.")
+    return keras.activations.serialize(function)
 
 
 def _is_gated(activation: Any) -> bool:

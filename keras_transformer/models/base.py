@@ -146,6 +146,12 @@ class TranslationModel(keras.Model):
     def compile(self, *args: Any, **kwargs: Any) -> None:
         """As in Keras, but TensorFlow compiles the step with XLA on a CPU too."""
         given = inspect.signature(super().compile).bind(*args, **kwargs).arguments
+        for objective in keras.tree.flatten([given.get("loss"), given.get("metrics")]):
+            if getattr(objective, "ignore_class", None) == 0 != self.pad_id:
+                raise ValueError(
+                    f"{type(objective).__name__} ignores id 0, but this model pads with "
+                    f"{self.pad_id}. Give it `ignore_class=model.pad_id`."
+                )
         if (
             keras.backend.backend() == "tensorflow"
             and given.get("jit_compile", "auto") == "auto"

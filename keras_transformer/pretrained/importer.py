@@ -30,8 +30,6 @@ def read_checkpoint(name: str, *, prefix: str = "") -> runs.Run:
             f"{name} is a {kind!r} model, but only {' and '.join(_FAMILIES)} can be imported."
         )
     checkpoint.load()
-    if prefix and not prefix[-1].isspace():  # or it would run into the first word
-        prefix += " "
     try:
         model, values = _FAMILIES[kind].convert(checkpoint)
         vocabulary = _FAMILIES[kind].vocabulary(checkpoint, prefix)

@@ -25,9 +25,9 @@ _READERS = {"q_proj": "query_dense", "k_proj": "key_dense", "v_proj": "value_den
 _Piece = ModelProto.SentencePiece
 
 
-def vocabulary(checkpoint: Checkpoint, prefix: str) -> Vocabulary:
+def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
     source, target = (_renumbered(checkpoint, name) for name in ("source.spm", "target.spm"))
-    return Vocabulary(Tokenizer(source, prefix=prefix), Tokenizer(target))
+    return Vocabulary(Tokenizer(source, task_prefix=task_prefix), Tokenizer(target))
 
 
 def _renumbered(checkpoint: Checkpoint, name: str) -> bytes:

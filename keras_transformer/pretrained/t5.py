@@ -36,8 +36,8 @@ _SUBLAYERS = {
 _UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
 
 
-def vocabulary(checkpoint: Checkpoint, prefix: str) -> Vocabulary:
-    return Vocabulary(Tokenizer.load(checkpoint.file("spiece.model"), prefix=prefix))
+def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
+    return Vocabulary(Tokenizer.load(checkpoint.file("spiece.model"), task_prefix=task_prefix))
 
 
 def convert(checkpoint: Checkpoint) -> tuple[Transformer, list[tuple[Any, np.ndarray]]]:

@@ -1,9 +1,11 @@
 """The version being served, and the watch for a newer one."""
 
 import asyncio
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import tensorflow as tf
 from google.protobuf.json_format import MessageToDict
 
 from keras_transformer.errors import InputError
@@ -30,18 +32,26 @@ class Versions:
         self.current = _load(loading.require(folder))
 
     async def watch(self) -> None:
-        tried = self.current.path
+        failed = None
         while True:
             await asyncio.sleep(POLL_SECONDS)
-            newest = loading.find(self._folder)
-            if newest is None or newest == tried:
-                continue
-            tried = newest
-            try:
-                self.current = await asyncio.to_thread(_load, newest)
-                notice(f"Now serving version {self.current.number}.")
-            except InputError as error:
-                notice(f"Still serving version {self.current.number}. {error}")
+            with suppress(OSError):  # the folder may change while it is read
+                newest = loading.find(self._folder)
+                if newest is None or newest == self.current.path:
+                    continue
+                # A version that was only half copied is tried again when its files change.
+                files = {path: path.stat().st_size for path in newest.rglob("*")}
+                if files != failed and not await self._switch_to(newest):
+                    failed = files
+
+    async def _switch_to(self, path: Path) -> bool:
+        try:
+            self.current = await asyncio.to_thread(_load, path)
+        except (InputError, tf.errors.OpError) as error:
+            notice(f"Still serving version {self.current.number}. {error}")
+            return False
+        notice(f"Now serving version {self.current.number}.")
+        return True
 
 
 def _load(path: Path) -> Version:

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import zipfile
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -65,7 +66,7 @@ class Checkpoints:
         self._previously_needed = progress.needed
 
     def restore(self) -> Progress:
-        """Load the newest checkpoint that is whole. With none, the run starts afresh."""
+        """Load the newest checkpoint that is whole. A run without any starts afresh."""
         for step in reversed(_steps(self._folder)):
             try:
                 values = {group: self._read(step, group) for group in self._groups}
@@ -78,6 +79,11 @@ class Checkpoints:
                     variable.assign(value)
             self._previously_needed = progress.needed
             return progress
+        if _steps(self._folder):
+            raise InputError(
+                f"No checkpoint in {self._folder} can be read. To train from the start, move that "
+                "folder away."
+            )
         return Progress()
 
     def mean_weights(self, steps: Sequence[int]) -> list[np.ndarray]:
@@ -97,11 +103,11 @@ class Checkpoints:
 
 
 def latest_progress(folder: Path) -> Progress | None:
-    """The progress in the newest checkpoint, if there is one and it can be read."""
-    try:
-        return _read_progress(_path(folder, max(_steps(folder))))
-    except _DAMAGE:
-        return None
+    """The progress in the newest checkpoint that can be read, if there is one."""
+    for step in reversed(_steps(folder)):
+        with suppress(InputError):
+            return _read_progress(_path(folder, step))
+    return None
 
 
 def _read_progress(path: Path) -> Progress:

@@ -28,13 +28,16 @@ def total_steps(recipe: Recipe, batches: Batches) -> int:
     return min(steps, recipe.max_steps or steps)
 
 
-def is_finished(progress: Progress, recipe: Recipe) -> bool:
+def limits_reached(progress: Progress, recipe: Recipe) -> list[str]:
+    """The settings that end the run here. An epoch under way is finished first."""
     epochs = len(progress.history)
-    return progress.epoch_step == 0 and (
-        epochs >= recipe.epochs
-        or progress.step >= (recipe.max_steps or math.inf)
-        or epochs - progress.best_epoch >= (recipe.patience or math.inf)
-    )
+    counts = {
+        "epochs": epochs,
+        "max_steps": progress.step,
+        "patience": epochs - progress.best_epoch,
+    }
+    reached = [key for key, count in counts.items() if count >= (getattr(recipe, key) or math.inf)]
+    return [] if progress.epoch_step else reached
 
 
 class Epochs(keras.callbacks.Callback):
@@ -57,7 +60,7 @@ class Epochs(keras.callbacks.Callback):
         progress, last_step = self._progress, total_steps(self._recipe, batches)
         self._bar = bar("Training", unit="updates", total=last_step, initial=progress.step)
         with self._bar, self._deferred_signals():
-            while not is_finished(progress, self._recipe):
+            while not limits_reached(progress, self._recipe):
                 epoch, first = len(progress.history), progress.epoch_step
                 # An epoch cut short by `max_steps` is not taken up again if the run is extended.
                 steps = min(len(batches) - first, last_step - progress.step)

@@ -12,6 +12,11 @@ from keras_transformer import runs
 from keras_transformer.errors import InputError
 from keras_transformer.files import DRAFT_PREFIX
 
+_INPUTS = {
+    "training": "the training data",
+    "validation": "the validation data",
+    "parent": "the model to fine-tune",
+}
 _EXTENDABLE = ("epochs", "max_steps", "patience")  # raising one of these lets a run go on
 
 
@@ -54,7 +59,9 @@ def _clear_leftovers(folder: Path) -> None:
             draft.unlink()
 
 
-def require_same_run(folder: Path, settings: dict[str, Any], data: dict[str, Any]) -> None:
+def require_same_run(
+    folder: Path, model: str, settings: dict[str, Any], digests: dict[str, Any]
+) -> None:
     """Refuse to go on with a run under other data or settings, naming what differs."""
     config = runs.read_config(folder)
     if "settings" not in config:
@@ -62,8 +69,10 @@ def require_same_run(folder: Path, settings: dict[str, Any], data: dict[str, Any
             f"{folder} holds an imported model. Fine-tune it with --init-from, into a new folder."
         )
     differences = [
-        f"the {name} changed" for name, digest in data.items() if config["data"].get(name) != digest
+        f"{name} changed" for key, name in _INPUTS.items() if config["digests"][key] != digests[key]
     ]
+    if config["model"] != model:
+        differences.append(f"the model was a {config['model']}")
     for key, before in config["settings"].items():
         now = settings.get(key, before)
         extended = key in _EXTENDABLE and before is not None and (now is None or now > before)

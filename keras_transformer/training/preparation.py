@@ -3,10 +3,12 @@
 from collections.abc import Iterable
 from pathlib import Path
 
+import numpy as np
+
 from keras_transformer.data.corpus import Corpus
 from keras_transformer.data.shards import Pair, Shards
 from keras_transformer.data.tokenizer import Tokenizer
-from keras_transformer.decoding.shortlist import learn_lexicon
+from keras_transformer.decoding.shortlist import Lexicon, learn_lexicon
 from keras_transformer.errors import InputError
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.progress import bar, notice
@@ -27,12 +29,16 @@ def read_corpus(
         else _read("validation data", validation_pairs, recipe, folder)
     )
     corpus = _read("corpus", pairs, recipe, folder)
-    digests = {"training data": corpus.digest, "validation data": given.digest if given else None}
+    digests = {"training": corpus.digest, "validation": given.digest if given else None}
     if given:
         return corpus, list(given), digests
     if len(corpus) < 2:
         raise InputError("The corpus has only 1 pair, so none can be held out for validation.")
-    return corpus, corpus.hold_out(min(recipe.validation_pairs, max(1, len(corpus) // 20))), digests
+    return (
+        corpus,
+        corpus.hold_out(min(recipe.max_validation_pairs, max(1, len(corpus) // 20))),
+        digests,
+    )
 
 
 def _read(name: str, pairs: Iterable[Pair], recipe: Recipe, folder: Path | None) -> Corpus:
@@ -64,7 +70,16 @@ def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Voca
     pairs = zip(
         source._encode_lazily(sources, source=True), target._encode_lazily(targets), strict=True
     )
-    return vocabulary._replace(lexicon=learn_lexicon(pairs, sizes))
+    lexicon = learn_lexicon(pairs, sizes)
+    if known := vocabulary.lexicon:  # the parent's, which covers words that this corpus lacks
+        likely = np.hstack([known.likely, lexicon.likely])
+        lexicon = Lexicon(likely, np.union1d(known.commonest, lexicon.commonest))
+    return vocabulary._replace(lexicon=lexicon)
+
+
+def longest_pair(recipe: Recipe, model: TranslationModel) -> int:
+    """The most ids on a side that both the recipe and the model allow."""
+    return min(recipe.max_length, model.max_length or recipe.max_length)
 
 
 def tokenize(
@@ -74,7 +89,7 @@ def tokenize(
     recipe: Recipe,
     folder: Path | None,
 ) -> Shards:
-    max_length = min(recipe.max_length, model.max_length or recipe.max_length)
+    max_length = longest_pair(recipe, model)
     pairs = bar("Tokenising", unit="pairs", iterable=corpus)
     shards = Shards(
         pairs,

@@ -26,7 +26,7 @@ from keras_transformer.training.devices import (
     find_cluster,
     micro_batch_tokens,
 )
-from keras_transformer.training.epochs import Epochs, is_finished, total_steps
+from keras_transformer.training.epochs import Epochs, limits_reached, total_steps
 from keras_transformer.training.folder import locked, require_same_run
 from keras_transformer.training.optimizers import make_optimizer
 from keras_transformer.training.records import Records
@@ -65,15 +65,14 @@ def train(
             stack.enter_context(locked(folder))
         scratch = folder if is_chief else None
         try:
-            corpus, held_out, data = preparation.read_corpus(
+            corpus, held_out, digests = preparation.read_corpus(
                 pairs, validation_pairs, recipe, scratch
             )
-            data["model to fine-tune"] = parent and _digest(parent.model)
+            digests["parent"] = parent and _digest(parent.model)
             resuming = runs.is_run(folder)
             if resuming:
-                require_same_run(folder, chosen.flat(), data)
-                if _is_exported(folder, recipe):
-                    notice(f"{folder} has finished training. A larger --epochs would continue it.")
+                require_same_run(folder, chosen.model_class.__name__, chosen.flat(), digests)
+                if _report_if_finished(folder, recipe):
                     return
                 vocabulary = runs.load_vocabulary(folder)
             else:
@@ -87,9 +86,11 @@ def train(
             validation = Validation(graph, held_out, recipe)
             plan = {"settings": chosen.flat(), "total_steps": total_steps(recipe, batches)}
             if is_chief and resuming:
-                runs.write_config(folder, runs.read_config(folder) | plan)
+                config = runs.read_config(folder) | plan
+                config.pop("exported_step", None)  # the run is unfinished again
+                runs.write_config(folder, config)
             elif is_chief:
-                runs.create(folder, vocabulary, **plan, data=data)
+                runs.create(folder, vocabulary, model=type(model).__name__, **plan, digests=digests)
 
             checkpoints = Checkpoints(folder / runs.CHECKPOINTS, trainer.model, trainer.optimizer)
             progress = _restore(checkpoints, cluster)
@@ -184,17 +185,24 @@ def _export(
     notice(f"Exported {which[recipe.export]}, to {path}")
 
 
-def _is_exported(folder: Path, recipe: Recipe) -> bool:
-    """Whether the run has nothing left to do under `recipe`."""
+def _report_if_finished(folder: Path, recipe: Recipe) -> bool:
+    """Whether the run has nothing left to do under `recipe`. If so, say how it could go on."""
     config = runs.read_config(folder)
     if "exported_step" not in config:
         return False
     progress = latest_progress(folder / runs.CHECKPOINTS)
     if progress is None:  # deleted, perhaps to save space
-        if recipe.model_dump().items() <= config["settings"].items():
-            return True
-        raise InputError(f"{folder} has no checkpoint to continue from. Use it with --init-from.")
-    return progress.step == config["exported_step"] and is_finished(progress, recipe)
+        if not recipe.model_dump().items() <= config["settings"].items():
+            raise InputError(
+                f"{folder} has no checkpoint to continue from. Use it with --init-from."
+            )
+        notice(f"{folder} has finished training.")
+        return True
+    limits = limits_reached(progress, recipe)
+    if not limits or progress.step != config["exported_step"]:
+        return False
+    notice(f"{folder} has finished training. To continue it, raise `{'` and `'.join(limits)}`.")
+    return True
 
 
 def _digest(model: keras.Model) -> str:

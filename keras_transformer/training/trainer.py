@@ -81,8 +81,13 @@ class Trainer(keras.Model):
             loss, *gradients = self._gradients(data, tokens)
         else:
             zeros = [tf.zeros([]), *(tf.zeros(weight.shape) for weight in weights)]
+            passes = self.passes
+            # Parts of padding alone come last, and would dilute batch norm's moving statistics.
+            if replicas.num_replicas_in_sync == 1:  # replicas must draw dropout equally often
+                real = tf.reshape(data[1] != self.model.pad_id, [passes, -1])
+                passes = tf.math.count_nonzero(tf.reduce_any(real, axis=1), dtype=tf.int32)
             _, (loss, *gradients) = tf.while_loop(
-                lambda index, _: index < self.passes, add_part, (0, zeros), parallel_iterations=1
+                lambda index, _: index < passes, add_part, (0, zeros), parallel_iterations=1
             )
         self.optimizer.apply(gradients, weights)  # this sums them over the replicas
         return {"loss": replicas.all_reduce("sum", loss), "target_tokens": tokens}

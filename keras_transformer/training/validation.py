@@ -16,6 +16,7 @@ from keras_transformer.metrics import Perplexity, TokenAccuracy
 from keras_transformer.progress import notice
 from keras_transformer.settings import Recipe
 from keras_transformer.training.devices import micro_batch_tokens
+from keras_transformer.training.preparation import longest_pair
 from keras_transformer.translation.graph import TextGraph
 from keras_transformer.translation.translator import Translator
 
@@ -30,13 +31,12 @@ class Validation:
     def __init__(self, graph: TextGraph, pairs: Sequence[Pair], recipe: Recipe) -> None:
         self.model = model = graph.model
         self._translator = Translator(graph)
-        self._sources, self._references = zip(*pairs[: recipe.validation_pairs], strict=True)
+        self._sources, self._references = zip(*pairs[: recipe.max_validation_pairs], strict=True)
         tokenizers = graph.source_tokenizer, graph.target_tokenizer
-        shards = Shards(
-            pairs, tokenizers, packed=model.takes_packed_batches, max_length=recipe.max_length
-        )
+        max_length = longest_pair(recipe, model)
+        shards = Shards(pairs, tokenizers, packed=model.takes_packed_batches, max_length=max_length)
         if not shards.pairs:
-            raise InputError(f"Every validation pair is over `max_length` ({recipe.max_length}).")
+            raise InputError(f"Every validation pair is over `max_length` ({max_length}).")
         if shards.too_long:
             notice(f"The validation loss leaves out {shards.too_long:,} pairs over `max_length`.")
         batches = Batches(

@@ -15,7 +15,7 @@ def align_words(
     `layers` holds each layer's `(B, H, T, S)` weights. Words are separated by spaces.
     """
     weights = tf.cast(tf.reduce_mean(tf.stack(layers), axis=[0, 2]), tf.float32)  # (B, T, S)
-    task = tf.size(tokenizers[0]._tokenize(tf.constant([tokenizers[0].prefix])).flat_values)
+    task = tf.size(tokenizers[0]._tokenize(tf.constant([tokenizers[0].task_prefix])).flat_values)
     source = _membership(texts[0], tokenizers[0], tf.shape(weights)[2], skip=task)
     target = _membership(texts[1], tokenizers[1], tf.shape(weights)[1], skip=0)
     between_words = tf.matmul(target, weights, transpose_a=True) @ source

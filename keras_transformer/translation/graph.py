@@ -23,6 +23,7 @@ from keras_transformer.translation.signatures import (
     MAX_INPUT_IDS,
     MAX_LENGTH_PENALTY,
     MAX_OUTPUT_IDS,
+    MAX_SEARCH_IDS,
 )
 
 Outputs = dict[str, tf.Tensor]
@@ -132,6 +133,13 @@ class TextGraph:
         blank = tf.strings.regex_full_match(normalize(text), r"[\s\p{Z}\x{feff}]*") & (prefix == "")
         caps = default_length_cap(self.model, source_ids) + prefixes.lengths
         caps = tf.where(max_length > 0, max_length, tf.minimum(caps, MAX_OUTPUT_IDS))
+        most_ids = tf.reduce_sum(tf.cast(caps, tf.int64)) * tf.cast(
+            tf.reduce_max(beam_size), tf.int64
+        )
+        message = (
+            f"This search could hold over {MAX_SEARCH_IDS:,} pieces. Send fewer texts at once."
+        )
+        caps = _checked(caps, most_ids <= MAX_SEARCH_IDS, message)
         ids, scores = search(
             self.model,
             source_ids,

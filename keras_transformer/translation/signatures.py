@@ -19,6 +19,7 @@ MAX_OUTPUT_IDS = 2048
 MAX_BEAM_SIZE = 64
 MAX_ALTERNATIVES = 32
 MAX_LENGTH_PENALTY = 5
+MAX_SEARCH_IDS = 2**21  # in all hypotheses of one call together, which bounds the cache
 
 # Every input is a vector with a value for each text, so that a server can merge requests.
 INPUTS: dict[str, dict[str, tf.DType]] = {

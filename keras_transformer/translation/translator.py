@@ -15,7 +15,8 @@ from keras_transformer.translation.signatures import DEFAULT_BEAM_SIZE, DEFAULT_
 
 _BATCH_SIZE = 32
 _BATCHES_IN_A_WINDOW = 32  # a stream is sorted by length this many batches at a time
-_CHARACTERS_A_PLACE = 256  # longer texts take several places in a batch, which bounds the memory
+# A longer text, or a wider beam, takes several places in a batch. That bounds the memory.
+_CHARACTERS_A_PLACE, _BEAMS_A_PLACE = 256, 8
 
 Row = dict[str, Any]  # one text's inputs, or its outputs
 
@@ -132,14 +133,23 @@ def batches_by_length(rows: Sequence[Row], batch_size: int) -> list[list[int]]:
     """The rows' indices in batches, longest first, so that no core is left with a long one."""
     if batch_size < 1:
         raise InputError(f"`batch_size` must be at least 1, but is {batch_size}.")
-    lengths = [max(len(v) for v in row.values() if isinstance(v, str | bytes)) for row in rows]
-    order = sorted(range(len(rows)), key=lengths.__getitem__, reverse=True)
+    costs = list(map(_cost, rows))
+    order = sorted(range(len(rows)), key=costs.__getitem__, reverse=True)
     batches, start = [], 0
     while start < len(order):
-        size = max(1, batch_size // (1 + lengths[order[start]] // _CHARACTERS_A_PLACE))
+        size = max(1, batch_size // costs[order[start]][0])
         batches.append(order[start : start + size])
         start += size
     return batches
+
+
+def _cost(row: Row) -> tuple[int, int]:
+    """The places that a row takes in a batch, and its length. The graph checks the values."""
+    numbers = {name: value for name, value in row.items() if isinstance(value, int)}
+    length = max(len(value) for value in row.values() if isinstance(value, str | bytes))
+    longest = max(length, numbers.get("max_length", 0))
+    beams = max(1, numbers.get("beam_size", 1), numbers.get("n", 1))
+    return (1 + longest // _CHARACTERS_A_PLACE) * (1 + (beams - 1) // _BEAMS_A_PLACE), length
 
 
 def cores() -> int:

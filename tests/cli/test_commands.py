@@ -115,10 +115,15 @@ def test_translate_and_evaluate_read_windows_files(invoke, demo_run, translator,
     assert scores == pytest.approx({"bleu": 100, "chrf": 100})
 
 
+def test_the_length_penalty_reaches_the_search(invoke, demo_run):
+    assert "`length_penalty` must be" in invoke("translate", demo_run, "a", "--length-penalty", 9)
+
+
 def test_export_adds_the_next_version(invoke, demo_run, tmp_path):
     (tmp_path / "served" / "9").mkdir(parents=True)
     assert invoke("export", demo_run, "--out", "served") == "served/10\n"
     assert sorted(path.name for path in (tmp_path / "served").iterdir()) == ["10", "9"]
+    assert "is a run" in invoke("export", demo_run, "--out", demo_run)
     assert "a SavedModel alone is not enough" in invoke("export", "served", "--out", "other")
     invoke(
         "export", demo_run, "--out", "engine", "--format", "ctranslate2", "--quantization", "int8"

@@ -76,6 +76,12 @@ def test_tsv_with_a_spreadsheets_quotes_gets_a_notice_whose_advice_works(tmp_pat
     assert read(tmp_path, "a.csv", text)[0] in [('Say "no".', "Nein"), ("Go", "Geh")]
 
 
+@pytest.mark.parametrize("pair", [("It is cold", "Es ist kalt"), ("No", "No"), ("Hi", "hi")])
+def test_a_short_sentence_is_no_header(tmp_path, pair):
+    line = "\t".join(pair) + "\tcredit\n"
+    assert read(tmp_path, "a.tsv", line + TSV + line) == [pair, *PAIRS, pair]
+
+
 def test_columns_can_come_in_any_order(tmp_path):
     assert read(tmp_path, "a.csv.gz", CLEAN, columns=("German", "English")) == [
         p[::-1] for p in PAIRS
@@ -92,6 +98,7 @@ def test_columns_can_come_in_any_order(tmp_path):
         ("a.csv", CLEAN + '"Never closed,Nie\nMore,Mehr\n', None, "line 5, is not valid CSV"),
         ("a.csv", "a,b;c\nd,e;f\n", None, "as well as"),
         ("a.csv", "en,de,de\na,b,c\n", ("en", "de"), "two columns named 'de'"),
+        ("a.tsv", TSV + "It\tEs\tcredit\n", None, "line 4, reads like a header"),
         ("a.txt", CLEAN, None, "only one column"),
     ],
 )

@@ -25,7 +25,6 @@ def test_a_version_1_run_loads_and_exports(tmp_path):
 def test_a_version_1_run_resumes(tmp_path):
     run = shutil.copytree(HERE / "run-1", tmp_path / "run")
     settings = runs.read_config(run)["settings"]
-    del settings["model"]
     settings["epochs"] += 1
     train(PAIRS * 50, run, validation_pairs=PAIRS, settings=settings)
     *_, before, after = csv.DictReader((run / "history.csv").read_text().splitlines())

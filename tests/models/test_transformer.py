@@ -4,6 +4,7 @@ import keras
 import numpy as np
 import pytest
 
+from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.models import Transformer
 from tests.helpers import SMALL, array, close, scramble
 from tests.models.checks import SOURCE, TARGET, check_cached_decoding
@@ -117,3 +118,15 @@ def test_mistakes_are_named():
         Transformer(11, **SMALL | {"num_heads": 3})
     with pytest.raises(ValueError, match=r"\(2, 6\) and \(1, 5\)"):
         Transformer(11, **SMALL)((SOURCE, TARGET[:1]))
+
+
+def test_a_loss_that_ignores_another_id_than_the_models_padding_is_refused():
+    model = Transformer(11, **SMALL, pad_id=10, end_id=0)
+    with pytest.raises(ValueError, match="ignores id 0, but this model pads with 10"):
+        model.compile("adam", LabelSmoothingLoss())
+    model.compile("adam", LabelSmoothingLoss(ignore_class=10))
+
+
+def test_an_activation_that_halves_the_width_is_refused():
+    with pytest.raises(ValueError, match="swiglu, not glu"):
+        Transformer(11, **SMALL, activation="glu")

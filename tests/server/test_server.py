@@ -216,7 +216,10 @@ def test_schemathesis_finds_no_server_error(client, tmp_path):
 def test_a_new_version_is_taken_up_and_sigterm_finishes_the_work(demo_run, tmp_path, unseen):
     shutil.copytree(demo_run / "saved_model" / "1", tmp_path / "1")
     with serving(tmp_path, "--name", "mine", "--batch-size", "1") as (process, client):
-        shutil.copytree(tmp_path / "1", tmp_path / "draft").rename(tmp_path / "2")
+        shutil.copytree(tmp_path / "1", tmp_path / "2", ignore=shutil.ignore_patterns("variables"))
+        assert process.stderr.readline().startswith("Still serving version 1")
+        shutil.copytree(tmp_path / "1" / "variables", tmp_path / "draft")
+        (tmp_path / "draft").rename(tmp_path / "2" / "variables")
         assert process.stderr.readline() == "Now serving version 2.\n"
         assert client.get("/health").json() == {"status": "ok", "model": "mine", "version": 2}
         with ThreadPoolExecutor() as pool:

@@ -4,10 +4,11 @@ import keras
 import numpy as np
 import pytest
 
+from keras_transformer.errors import InputError
 from keras_transformer.models import Transformer
 from keras_transformer.settings import Recipe
-from keras_transformer.training.checkpoints import Checkpoints, Progress
-from keras_transformer.training.epochs import is_finished
+from keras_transformer.training.checkpoints import Checkpoints, Progress, latest_progress
+from keras_transformer.training.epochs import limits_reached
 from tests.helpers import SMALL
 
 
@@ -45,6 +46,16 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(save, model, tmp_path
     assert newest.name in capsys.readouterr().err
 
 
+def test_a_run_never_starts_afresh_over_checkpoints_that_it_cannot_read(save, tmp_path):
+    save(1), save(2)
+    older, newest = sorted(tmp_path.iterdir())
+    newest.write_bytes(b"")
+    assert latest_progress(tmp_path).step == 1
+    older.write_bytes(b"")
+    with pytest.raises(InputError, match="No checkpoint in"):
+        save.checkpoints.restore()
+
+
 def test_the_best_and_those_to_average_are_kept_and_no_more(save, tmp_path):
     for step in range(1, 8):
         save(step, history=[{"step": 1}], best_epoch=1, scheduled=[step - 1, step])
@@ -66,4 +77,5 @@ def test_a_failed_write_leaves_the_last_checkpoint(save, tmp_path, monkeypatch):
 
 def test_patience_counts_epochs_since_the_best():
     progress = Progress(step=50, history=[{}] * 5, best_epoch=3)
-    assert [is_finished(progress, Recipe(patience=n)) for n in (2, 3, None)] == [True, False, False]
+    assert [limits_reached(progress, Recipe(patience=n)) for n in (2, 3)] == [["patience"], []]
+    assert limits_reached(progress, Recipe(epochs=5, max_steps=50)) == ["epochs", "max_steps"]

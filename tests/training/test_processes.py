@@ -23,7 +23,7 @@ SMALL = set_flags(
     hidden_dim=16,
     intermediate_dim=16,
     vocabulary_size=500,
-    validation_pairs=8,
+    max_validation_pairs=8,
     precision="float32",
 )
 
@@ -184,6 +184,13 @@ def test_devices_workers_and_accumulation_give_one_devices_updates(arguments, tm
     assert_same_weights(tmp_path / "workers", tmp_path / "one", 1e-5)
 
 
+def test_the_default_recipe_learns_on_two_replicas(arguments, tmp_path):
+    arguments += [*set_flags(epochs=2, batch_tokens=600), "--out", tmp_path / "run"]
+    subprocess.run([sys.executable, "-c", TWO_DEVICES, *arguments], check=True)
+    first, second = (float(row["val_loss"]) for row in history(tmp_path / "run"))
+    assert second < first < np.log(500)
+
+
 def test_fine_tuning_starts_from_the_parent(demo_run, arguments, tmp_path, unseen):
     (tmp_path / "tune.toml").write_bytes(
         "\ufeffmax_steps = 2\r\nprecision = 'mixed_float16'\r\nconsistency_weight = 1\r\n".encode()
@@ -199,6 +206,8 @@ def test_fine_tuning_starts_from_the_parent(demo_run, arguments, tmp_path, unsee
     )
     assert history(tmp_path / "run")[0]["step"] == "2"
     assert Translator.load(tmp_path / "run").translate([unseen[0].source]) == [unseen[0].target]
+    old, new = (runs.load_vocabulary(run).lexicon.likely for run in (demo_run, tmp_path / "run"))
+    assert all(set(before) <= set(after) for before, after in zip(old, new, strict=True))
 
 
 @needs_data

@@ -3,7 +3,9 @@
 import csv
 import json
 import shutil
+import signal
 
+import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -11,13 +13,13 @@ from keras_transformer import runs, train
 from keras_transformer.data import demo
 from keras_transformer.errors import InputError
 from keras_transformer.training.folder import locked
+from keras_transformer.training.validation import Validation
 
 TRAINING, VALIDATION, _ = ([example[:2] for example in split] for split in demo.splits())
 
 
 def again(run, pairs=TRAINING, **changes):
     settings = runs.read_config(run)["settings"] | changes
-    del settings["model"]
     train(pairs, run, validation_pairs=VALIDATION, settings=settings)
 
 
@@ -58,7 +60,7 @@ def test_a_run_leaves_its_files_and_says_what_it_read(demo_run):
 def test_a_finished_run_is_left_alone(run, capsys):
     before = contents(run)
     again(run)
-    assert "has finished" in capsys.readouterr().err
+    assert "has finished training. To continue it, raise `epochs`." in capsys.readouterr().err
     shutil.rmtree(run / "checkpoints")
     again(run)
     with pytest.raises(InputError, match="no checkpoint to continue from"):
@@ -111,3 +113,35 @@ def test_a_newer_format_and_a_damaged_model_are_refused(run):
     (run / "config.json").write_text(json.dumps({"format_version": 99}))
     with pytest.raises(InputError, match="format version 99"):
         runs.load(run)
+
+
+def test_a_full_disk_at_the_start_leaves_the_folder_usable(demo_run, tmp_path, monkeypatch):
+    def fill_the_disk(*_):
+        raise OSError("No space left on device")
+
+    monkeypatch.setattr(runs, "write_config", fill_the_disk)
+    with pytest.raises(OSError):
+        runs.create(tmp_path, runs.load_vocabulary(demo_run))
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+def test_ctrl_c_saves_patience_stops_and_the_best_epoch_is_exported(tmp_path, monkeypatch):
+    validate, weights = Validation.__call__, []
+
+    def best_in_the_second_epoch(self):
+        scores, samples = validate(self)
+        weights.append(self.model.get_weights()[0])
+        if len(weights) == 4:
+            signal.raise_signal(signal.SIGINT)
+        return scores | {"val_bleu": float(len(weights) == 2)}, samples
+
+    monkeypatch.setattr(Validation, "__call__", best_in_the_second_epoch)
+    settings = {"num_layers": 1, "hidden_dim": 8, "vocabulary_size": 400, "optimizer": "sgd"}
+    settings |= {"patience": 2, "positions": "learned", "learned_length": 24}
+    validation = [VALIDATION[0], ("dog " * 30, "hundo")]  # longer than the model's positions
+    with pytest.raises(KeyboardInterrupt):
+        train(TRAINING[:60], tmp_path, validation_pairs=validation, settings=settings)
+    train(TRAINING[:60], tmp_path, validation_pairs=validation, settings=settings)
+    exported = runs.load(tmp_path).model.get_weights()[0]
+    assert [np.array_equal(exported, epoch) for epoch in weights] == [False, True, False, False]

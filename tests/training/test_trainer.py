@@ -34,6 +34,20 @@ def test_accumulating_uneven_parts_gives_the_whole_batchs_update():
         close(weight, value)
 
 
+def test_a_pass_of_padding_alone_leaves_batch_norm_as_it_was():
+    model = Transformer(11, **SMALL | {"num_layers": 1}, dropout=0.0, normalization="batch")
+    start = model.get_weights()
+    model(INPUTS, training=True)
+    expected = [weight.numpy() for weight in model.non_trainable_weights]
+
+    model.set_weights(start)
+    padded = tf.nest.map_structure(lambda x: np.concatenate([x, 0 * x]), (INPUTS, LABELS))
+    trainer = Trainer(model, keras.optimizers.SGD(), tf.distribute.get_strategy(), passes=2)
+    trainer.fit(tf.data.Dataset.from_tensors(padded), shuffle=False, verbose=0)
+    for weight, value in zip(model.non_trainable_weights, expected, strict=True):
+        close(weight, value)
+
+
 def test_consistency_pulls_each_pass_towards_the_other():
     logits = normal(6, 11)
     own = softmax(logits)

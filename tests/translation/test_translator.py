@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from keras_transformer import Translator, runs
 from keras_transformer.errors import InputError
+from keras_transformer.translation.translator import batches_by_length
 from tests.helpers import close, softmax
 
 
@@ -29,6 +30,14 @@ def test_the_batch_changes_nothing(translator, sources):
     together = translator.translate(texts)
     assert translator.translate(texts, batch_size=1) == together
     assert translator.translate(texts[::-1], batch_size=3) == together[::-1]
+
+
+def test_long_texts_and_wide_beams_go_in_smaller_batches():
+    def sizes(**row):
+        return {len(batch) for batch in batches_by_length([{"text": "a"} | row] * 64, 32)}
+
+    assert sizes(beam_size=4) == {32} and sizes(text="a" * 300) == sizes(n=16) == {16}
+    assert sizes(beam_size=64, max_length=2048) == {1}
 
 
 def test_blank_stays_blank_and_a_cut_is_reported(translator, unseen):
@@ -111,6 +120,10 @@ def test_alignments_count_words_as_python_does(translator):
         (lambda t: t.translate(["a"], length_penalty=float("nan")), "`length_penalty`"),
         (lambda t: t.translate(["a"], max_length=10**6), "`max_length`"),
         (lambda t: t.translate(["a"], prefixes=["a", "b"]), "1 for `text` and 2 for `prefix`"),
+        (
+            lambda t: t.translate(["a"] * 17, beam_size=64, max_length=2048, batch_size=10**4),
+            "Send fewer texts",
+        ),
         (lambda t: t.alternatives(["a"], n=10**6), "`n` must be"),
         (lambda t: t.score(["a"], ["dog " * 600]), "`target` is over the limit of 512"),
     ],
