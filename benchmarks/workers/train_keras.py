@@ -75,6 +75,9 @@ if __name__ == "__main__":
     sides = [tf.ragged.stack([tf.constant(x) for x in side]) for side in zip(*batches, strict=True)]
     dataset = tf.data.Dataset.from_tensor_slices(tuple(sides))
     dataset = dataset.map(lambda s, t, y: ((s.to_tensor(), t.to_tensor()), y.to_tensor())).cache()
+    options = tf.data.Options()
+    options.autotune.enabled = False  # or the end of each `fit` would wait for its thread to wake
+    dataset = dataset.with_options(options)
 
     def train():
         model.fit(dataset, verbose=0, shuffle=False)

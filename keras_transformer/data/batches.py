@@ -113,7 +113,11 @@ class Batches:
 
         as_written = tf.autograph.experimental.do_not_convert
         dataset = tf.data.Dataset.range(1).flat_map(as_written(one_pass))
-        return dataset.apply(tf.data.experimental.assert_cardinality(len(steps))).prefetch(2)
+        dataset = dataset.apply(tf.data.experimental.assert_cardinality(len(steps)))
+        # The autotuner sleeps for up to a minute, and closing an iterator waits for it to wake.
+        options = tf.data.Options()
+        options.autotune.enabled = False
+        return dataset.prefetch(2).with_options(options)
 
     def _shuffle(self, epoch: int) -> list[tuple[Shard, np.ndarray, int]]:
         """For each of the epoch's steps: a shard, this worker's rows of it, and the height."""

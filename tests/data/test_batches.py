@@ -50,6 +50,7 @@ def test_each_epoch_holds_every_pair_once_in_a_new_order(tokenizer, unseen):
     first, second = pairs_in(dataset, tokenizer), pairs_in(dataset, tokenizer)
     assert sorted(first) == sorted(second) == sorted(pairs)
     assert first != second
+    assert dataset.options().autotune.enabled is False  # or each epoch ends with a long sleep
     assert all(labels.size <= 300 for _, labels in dataset.as_numpy_iterator())
 
 

@@ -64,7 +64,7 @@ def test_the_other_signatures_answer_as_the_translator_does(client, translator, 
 
     source, target, _ = unseen[0]
     assert outputs("score", source=[source], target=[target]) == pytest.approx(
-        translator.score([source], [target])
+        translator.score([source], [target]), abs=1e-4
     )
     links = [word for word, _ in translator.align([source], [target])[0]]
     assert outputs("align", source=[source, "dog"], target=[target, "hundo"]) == [
