@@ -52,7 +52,7 @@ _PAPER: dict[str, Any] = {
     "weight_decay": 0.0,
     "export": "average",
 }
-_RECURRENT: dict[str, Any] = {"epochs": 8, "micro_batch_tokens": 4096}
+_RECURRENT: dict[str, Any] = {"micro_batch_tokens": 4096}
 
 # What each preset changes in the recipe. The shapes are the model classes' `presets`.
 RECIPES: dict[str, dict[str, Any]] = {
@@ -67,7 +67,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "big": {**_PAPER, "epochs": 75, "max_steps": 300_000, "average_checkpoints": 20},
     "seq2seq": _RECURRENT,
     "rnnsearch": _RECURRENT,
-    "luong": _RECURRENT,
+    "luong": {**_RECURRENT, "epochs": 10},
 }
 FINE_TUNING: dict[str, Any] = {
     "epochs": 3,

@@ -165,14 +165,17 @@ class RecurrentSeq2Seq(TranslationModel):
 
     def _context(self, query: Tensor, memory: Nest) -> Tensor:
         """What each of `(B * K, D)` states takes from its sentence."""
-        sentences = ops.shape(memory["summary"])[0]
-        if self.attention_layer is None:
-            return _for_each_beam(memory["summary"], ops.shape(query)[0] // sentences)
-        context, _ = self._attend(ops.reshape(query, (sentences, -1, self.hidden_dim)), memory)
+        queries = ops.reshape(query, (ops.shape(memory["summary"])[0], -1, self.hidden_dim))
+        if self.attention_layer is None:  # XLA cannot differentiate `broadcast_to` in a loop
+            context = ops.zeros_like(queries) + memory["summary"][:, None]
+        else:
+            context, _ = self._attend(queries, memory)
         return ops.reshape(context, ops.shape(query))
 
     def _attend(self, queries: Tensor, memory: Nest) -> tuple[Tensor, Tensor]:
         assert self.attention_layer is not None
+        if self.attention in ("dot", "general"):  # unscaled, these scores saturate the softmax
+            queries = queries * self.hidden_dim**-0.5
         return self.attention_layer(
             queries, memory["states"], value_mask=memory["mask"], keys=memory["keys"]
         )

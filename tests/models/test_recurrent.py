@@ -1,6 +1,8 @@
+import keras
 import numpy as np
 import pytest
 
+from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.models import RecurrentSeq2Seq
 from tests.helpers import array, close, scramble, softmax, tensor
 from tests.models.checks import SOURCE, TARGET, check_cached_decoding
@@ -13,6 +15,23 @@ def small(attention):
 @pytest.mark.parametrize("attention", [None, "bahdanau", "dot", "general", "concat"])
 def test_cached_decoding_equals_the_full_pass(attention):
     check_cached_decoding(small(attention))
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="this is TensorFlow's XLA")
+@pytest.mark.parametrize("attention", [None, "general"])
+def test_the_step_compiles_for_batches_of_any_shape(attention):
+    import tensorflow as tf
+
+    model = small(attention)
+
+    @tf.function(jit_compile=True, input_signature=[tf.TensorSpec([None, None], tf.int32)])
+    def slope(ids):
+        with tf.GradientTape() as tape:
+            loss = LabelSmoothingLoss()(ids, model((ids, ids)))
+        return tape.gradient(loss, model.source_terms.kernel.value)
+
+    ids = tf.constant(SOURCE, tf.int32)
+    close(slope(ids), slope.python_function(ids))
 
 
 def test_an_rnnsearch_step_is_the_papers_equations():
