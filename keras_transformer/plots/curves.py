@@ -57,7 +57,7 @@ def plot_history(history: Mapping[str, Sequence[float]]) -> Figure:
                     range(1, len(history[name]) + 1), history[name], ".-", label=label, color=color
                 )
         panel.set_title(measure.replace("_", " "), parse_math=False, family=families_for(measure))
-        panel.set(xlabel="epoch", yscale="log" if measure == "perplexity" else "linear")
+        panel.set_xlabel("epoch")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.grid(alpha=0.3)
         panel.legend()

@@ -46,8 +46,11 @@ def _renumbered(checkpoint: Checkpoint, name: str) -> bytes:
             pieces.append(_Piece(piece=text, type=_Piece.CONTROL))
         elif re.fullmatch(">>.+<<", text):  # one id for the target language and the space before it
             pieces.append(_Piece(piece=f"▁{text}", type=_Piece.USER_DEFINED))
-        else:  # the other language's pieces can be decoded, but are never produced
-            pieces.append(own.get(text, _Piece(piece=text, type=_Piece.UNUSED)))
+        elif text in own:
+            pieces.append(own[text])
+        else:  # the other language's; Marian produces one only for a character unknown to this side
+            kind = _Piece.NORMAL if len(text) == 1 else _Piece.UNUSED
+            pieces.append(_Piece(piece=text, type=kind))
     renumbered = ModelProto(
         pieces=pieces, trainer_spec=model.trainer_spec, normalizer_spec=model.normalizer_spec
     )
