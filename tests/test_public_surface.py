@@ -16,7 +16,7 @@ MODULES = ["", ".layers", ".losses", ".metrics", ".schedules", ".models", ".plot
 MODULES += [".data.demo", ".errors"]
 # Keras calls these, and sets their arguments.
 KERAS_METHODS = {"build", "compile", "compile_from_config", "compute_loss", "compute_mask"}
-KERAS_METHODS |= {"get_config", "update_state", "result"}
+KERAS_METHODS |= {"compute_output_shape", "get_config", "update_state", "result"}
 
 
 def arguments(function):

@@ -56,6 +56,9 @@ class PositionalEncoding(keras.layers.Layer):
             return inputs + ops.take(self.embeddings, positions, axis=0)
         return inputs + ops.cast(sinusoids(positions, inputs.shape[-1]), inputs.dtype)
 
+    def compute_output_shape(self, inputs_shape: Shape) -> Shape:
+        return inputs_shape  # PyTorch's backend would otherwise try a length of its own
+
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "learned_length": self.learned_length}
 

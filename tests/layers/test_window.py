@@ -21,7 +21,7 @@ from tests.helpers import SMALL, close, gradient, normal, scramble, tensor
     positions=st.sampled_from([None, "rotary", "relative"]),
 )
 def test_outputs_and_gradients_equal_the_masked_full_matrix(length, window, causal, positions):
-    x, upstream = normal(2, length, 8), normal(2, length, 8, seed=1)
+    x, upstream = normal(2, length, 8), tensor(normal(2, length, 8, seed=1))
     real = np.arange(length) < np.array([[length], [length // 2]])
     near = np.abs(np.subtract.outer(np.arange(length), np.arange(length))) < window
     windowed = MultiHeadAttention(2, sliding_window=window, positions=positions)

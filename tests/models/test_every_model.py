@@ -92,6 +92,7 @@ def test_options_and_weights_survive_a_keras_file(make, tmp_path):
     close(loaded((SOURCE, TARGET)), model((SOURCE, TARGET)))
 
 
+@pytest.mark.skipif(keras.backend.backend() == "torch", reason="its optimisers are its own classes")
 def test_a_compiled_model_trains_on_in_a_new_process_on_tensorflow(tmp_path, monkeypatch):
     model = MODELS["transformer"](dropout=0.0)
     optimizer = keras.optimizers.Adam(WarmupSchedule(16, 10), epsilon=1e-3)
