@@ -17,6 +17,8 @@ from keras_transformer_cli.options import UsageError
 _ONEDNN_FLAG = "--xla_cpu_experimental_onednn_custom_call=true"
 _XLA_FLAGS = f"{_ONEDNN_FLAG} --xla_cpu_experimental_ynn_fusion_type=reduce"
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from malloc.h
+# TensorFlow and Keras import these if they can, for 200 MB in all. Translating needs none of them.
+_UNUSED_PACKAGES = ("jax", "matplotlib", "pandas", "scipy")
 
 
 def prepare() -> None:
@@ -72,6 +74,8 @@ def tune_for_translating() -> None:
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")
     _without_onednn_ops()
     _keep_freed_memory()
+    for name in _UNUSED_PACKAGES:
+        sys.modules.setdefault(name, None)  # type: ignore[arg-type]
 
 
 def _without_onednn_ops() -> None:

@@ -12,6 +12,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from keras_transformer import runs
 from keras_transformer.errors import InputError
 from keras_transformer.translation.signatures import INPUTS, Signature
+from keras_transformer.translation.slimming import slim
 
 
 class LoadedModel:
@@ -50,6 +51,7 @@ class LoadedModel:
 def _restore(session: Any, path: Path) -> dict[str, Any]:
     """What `tf.compat.v1.saved_model.load` does, without its advice to use the slower loader."""
     meta_graph = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0]
+    slim(meta_graph)
     with session.graph.as_default():
         saver = tf.compat.v1.train.import_meta_graph(meta_graph)
         saver.restore(session, str(path / "variables" / "variables"))
