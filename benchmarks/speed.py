@@ -53,14 +53,14 @@ def training(run, data, preset, steps, rounds):
     fastest = max(peers, key=lambda name: np.median(rates[name]))
     medians = harness.report(f"Training `{preset}`, target tokens/s", rates, fastest, Memory=memory)
 
-    peaks, dtype = workers[OURS].run("peak")["result"], workers[OURS].run("dtype")["result"]
+    peak, dtype = workers[OURS].run("peak")["result"], workers[OURS].run("dtype")["result"]
     done = medians[OURS] * operations_a_token(
         SHAPES[preset], sum(map(len, sides[0])) / sum(map(len, sides[1]))
     )
-    shares = ", ".join(
-        f"{done / peak:.0%} of the {kind} peak ({peak / 1e9:.0f})" for kind, peak in peaks.items()
+    print(
+        f"\nOurs, in {dtype}, does {done / 1e9:.0f} GFLOP/s of useful products: "
+        f"{done / peak:.0%} of the float32 peak, {peak / 1e9:.0f}."
     )
-    print(f"\nOurs, in {dtype}, does {done / 1e9:.0f} GFLOP/s of useful products: {shares}.")
     harness.close(workers)
     return medians
 

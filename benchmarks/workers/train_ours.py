@@ -9,6 +9,7 @@ if job["command_line"]:
     process.tune_for_training()
 
 import itertools
+import timeit
 from pathlib import Path
 
 import keras
@@ -48,14 +49,9 @@ def train():
 
 
 def peak():
-    """The best rate of large matrix products in each precision, in operations a second."""
-    import timeit
-
-    def rate(dtype):
-        x = tf.ones((2048, 2048), dtype)
-        return 2 * 2048**3 / min(timeit.repeat(lambda: x @ x, number=1, repeat=12))
-
-    return {dtype: rate(dtype) for dtype in ("float32", "bfloat16")}
+    """The best rate of large float32 matrix products, in operations a second."""
+    x = tf.ones((2048, 2048))
+    return 2 * 2048**3 / min(timeit.repeat(lambda: x @ x, number=1, repeat=12))
 
 
 protocol.serve(train=train, peak=peak, dtype=lambda: getattr(model, "model", model).compute_dtype)
