@@ -4,6 +4,7 @@ import csv
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from keras_transformer import Translator, runs, train
@@ -44,11 +45,23 @@ def test_the_shipped_model_is_small_and_translates(shipped):
 
 
 @needs_data
-def test_the_shipped_model_keeps_its_validation_bleu_and_ranks_true_references_first(shipped):
+def test_the_shipped_model_keeps_its_validation_bleu(shipped):
     sources, references = zip(*multi30k.read(DATA / "multi30k", "val"), strict=True)
     assert corpus_scores(shipped.translate(sources), references)["bleu"] > 41
-    others = references[1:] + references[:1]
-    scores = zip(shipped.score(sources, references), shipped.score(sources, others), strict=True)
-    wins = sum(true > other for true, other in scores)
-    print(f"The true reference scores higher for {wins} of {len(sources)} pairs.")
-    assert wins >= 0.98 * len(sources)
+
+
+@needs_data
+def test_the_shipped_model_scores_true_pairs_above_mismatched_ones(shipped):
+    sources, references = zip(*multi30k.read(DATA / "multi30k", "val"), strict=True)
+    true = np.array(shipped.score(sources, references))
+    other_source = np.array(shipped.score(np.roll(sources, 1), references))
+    other_reference = np.array(shipped.score(sources, np.roll(references, 1)))
+    lengths = np.char.str_len(references)
+    shares = {
+        "another source": np.mean(true > other_source),
+        "another reference": np.mean(true > other_reference),
+        "a character": np.mean(true / lengths > other_reference / np.roll(lengths, 1)),
+    }
+    print(shares)
+    assert shares["another source"] >= 0.98 and shares["a character"] >= 0.98
+    assert shares["another reference"] >= 0.95  # a short wrong text can beat a long right one
