@@ -11,6 +11,7 @@ from typing import Any
 from keras_transformer import runs
 from keras_transformer.errors import InputError
 from keras_transformer.files import DRAFT_PREFIX
+from keras_transformer.settings import Settings, defaults
 
 _INPUTS = {
     "training": "the training data",
@@ -59,9 +60,7 @@ def _clear_leftovers(folder: Path) -> None:
             draft.unlink()
 
 
-def require_same_run(
-    folder: Path, model: str, settings: dict[str, Any], digests: dict[str, Any]
-) -> None:
+def require_same_run(folder: Path, settings: Settings, digests: dict[str, Any]) -> None:
     """Refuse to go on with a run under other data or settings, naming what differs."""
     config = runs.read_config(folder)
     if "settings" not in config:
@@ -71,10 +70,11 @@ def require_same_run(
     differences = [
         f"{name} changed" for key, name in _INPUTS.items() if config["digests"][key] != digests[key]
     ]
-    if config["model"] != model:
+    if config["model"] != settings.model_class.__name__:
         differences.append(f"the model was a {config['model']}")
-    for key, before in config["settings"].items():
-        now = settings.get(key, before)
+    recorded = defaults(settings.model_class) | config["settings"]
+    for key, now in settings.flat().items():
+        before = recorded[key]
         extended = key in _EXTENDABLE and before is not None and (now is None or now > before)
         if now != before and not extended:
             differences.append(f"`{key}` was {before!r} and is now {now!r}")

@@ -71,7 +71,7 @@ def train(
             digests["parent"] = parent and _digest(parent.model)
             resuming = runs.is_run(folder)
             if resuming:
-                require_same_run(folder, chosen.model_class.__name__, chosen.flat(), digests)
+                require_same_run(folder, chosen, digests)
                 if _report_if_finished(folder, recipe):
                     return
                 vocabulary = runs.load_vocabulary(folder)
@@ -132,6 +132,7 @@ def make_trainer(
         seed=recipe.seed,
         parts=replicas * passes,
         worker=(cluster.worker, cluster.workers),
+        two_way_epochs=recipe.two_way_epochs,
     )
     precision, steps = choose_precision(recipe.precision), total_steps(recipe, batches)
     keras.utils.set_random_seed(recipe.seed)
@@ -192,7 +193,7 @@ def _report_if_finished(folder: Path, recipe: Recipe) -> bool:
         return False
     progress = latest_progress(folder / runs.CHECKPOINTS)
     if progress is None:  # deleted, perhaps to save space
-        if not recipe.model_dump().items() <= config["settings"].items():
+        if any(config["settings"].get(key, value) != value for key, value in recipe):
             raise InputError(
                 f"{folder} has no checkpoint to continue from. Use it with --init-from."
             )

@@ -9,6 +9,7 @@ import pytest
 
 from keras_transformer import Translator, runs, train
 from keras_transformer.data import multi30k, read_table
+from keras_transformer.errors import InputError
 from keras_transformer.evaluation import corpus_scores
 from keras_transformer.translation import saved_model
 from tests.helpers import DATA, SHIPPED, needs_data
@@ -32,6 +33,14 @@ def test_a_version_1_run_resumes(tmp_path):
     assert int(after["epoch"]) == settings["epochs"]
     assert float(after["loss"]) < 1.1 * float(before["loss"])  # it did not start afresh
     assert Translator.load(run).translate(SOURCES) == TARGETS
+
+
+def test_a_setting_that_a_stored_run_lacks_is_held_to_its_default(tmp_path):
+    run = shutil.copytree(HERE / "run-1", tmp_path / "run")
+    settings = runs.read_config(run)["settings"]
+    assert "two_way_epochs" not in settings
+    with pytest.raises(InputError, match="`two_way_epochs` was 0 and is now 9"):
+        train(PAIRS * 50, run, validation_pairs=PAIRS, settings=settings | {"two_way_epochs": 9})
 
 
 @pytest.fixture(scope="module")
