@@ -2,13 +2,14 @@ PYTHON ?= python3
 BIN := .venv/bin
 COMMAND := $(BIN)/keras-transformer
 PYTEST := $(BIN)/pytest -q -n 2
+QUICK := -m "not (slow or processes or torch)"
 PORTABLE := tests/layers tests/models tests/test_objectives.py
 
 # For the benchmarks. Without DATA, Multi30k is downloaded.
 DATA ?= $(wildcard ../shared/data/multi30k)
 DATA_FLAG := $(if $(DATA),--data-dir $(DATA))
 
-.PHONY: demo test test-slow test-jax test-torch lint bench
+.PHONY: demo test test-slow test-processes test-jax test-torch lint bench
 
 demo: .venv/.base
 	$(COMMAND) train --dataset demo --epochs 6 --set num_layers=2 --out runs/demo
@@ -17,17 +18,20 @@ demo: .venv/.base
 	$(COMMAND) translate saved_models/multi30k-en-de "Two children are playing with a dog in the snow."
 
 test: .venv/.dev
-	$(PYTEST) -m "not slow and not torch"
+	$(PYTEST) $(QUICK)
 
 test-slow: .venv/.dev
 	$(PYTEST) -m slow
 
+test-processes: .venv/.dev
+	$(PYTEST) -m processes
+
 test-jax: .venv/.dev
-	KERAS_BACKEND=jax $(PYTEST) -m "not slow and not torch" $(PORTABLE)
+	KERAS_BACKEND=jax $(PYTEST) $(QUICK) $(PORTABLE)
 
 test-torch: .venv/.torch
 	$(PYTEST) -m torch
-	KERAS_BACKEND=torch $(PYTEST) -m "not slow and not torch" $(PORTABLE)
+	KERAS_BACKEND=torch $(PYTEST) $(QUICK) $(PORTABLE)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

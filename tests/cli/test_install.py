@@ -8,7 +8,7 @@ import pytest
 
 from tests.helpers import ROOT, set_flags
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.processes
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])

@@ -42,10 +42,13 @@ def run_command(arguments, folder):
     def check_training(pairs, out, *, validation_pairs, preset, init_from, settings):
         assert list(pairs) and resolve(preset, settings)
 
+    def stand_in_for_import(name, out, *, prefix):
+        shutil.copytree(folder / "runs" / "mine", out)
+
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(keras_transformer, "train", check_training)
         patch.setattr(multi30k, "download", lambda: folder)
-        patch.setattr(importer, "import_checkpoint", lambda name, out, *, prefix: None)
+        patch.setattr(importer, "import_checkpoint", stand_in_for_import)
         patch.setattr(server, "serve", lambda model, **_: keras_transformer.Translator.load(model))
         for name in ("tune_for_training", "tune_for_translating"):
             patch.setattr(process, name, lambda: None)

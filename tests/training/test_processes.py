@@ -17,7 +17,7 @@ from keras_transformer import Translator, runs
 from keras_transformer.data import demo
 from tests.helpers import COMMAND, DATA, cli, needs_data, set_flags
 
-pytestmark = pytest.mark.slow
+pytestmark = pytest.mark.processes
 SMALL = set_flags(
     num_layers=1,
     hidden_dim=16,
