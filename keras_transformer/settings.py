@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple
 
 import pydantic
-from pydantic import Field, NonNegativeInt, PositiveInt
+from pydantic import Field, PositiveInt
 
 from keras_transformer.errors import InputError
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
@@ -33,7 +33,6 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     weight_decay: _Weight = 0.1
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
     consistency_weight: _Weight = 0.0
-    two_way_epochs: NonNegativeInt = 0
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
     max_validation_pairs: PositiveInt = 1000
     monitor: Literal["bleu", "perplexity"] = "bleu"
@@ -59,10 +58,9 @@ _RECURRENT: dict[str, Any] = {"micro_batch_tokens": 4096}
 RECIPES: dict[str, dict[str, Any]] = {
     "tiny": {},
     "tiny-long": {
-        "epochs": 60,
-        "vocabulary_size": 6000,
+        "epochs": 50,
+        "vocabulary_size": 5000,
         "consistency_weight": 2.0,
-        "two_way_epochs": 20,
         "export": "average",
     },
     "base": {**_PAPER, "epochs": 25, "max_steps": 100_000},
@@ -83,7 +81,7 @@ FINE_TUNING: dict[str, Any] = {
 # The tokenizer decides these.
 _NOT_SETTINGS = {"self", "kwargs", "pad_id", "start_id", "end_id", *Recipe.model_fields}
 # A trained model's weights still mean the same when these change.
-_ADJUSTABLE = {"dropout", "attention_dropout", "token_dropout", "sliding_window"}
+_ADJUSTABLE = {"dropout", "attention_dropout", "sliding_window"}
 
 
 class Settings(NamedTuple):
@@ -133,11 +131,6 @@ def resolve(
             raise InputError(
                 f"A {model_class.__name__} run has no setting `{key}`. Did you mean `{nearest[0]}`?"
             )
-    if recipe.get("two_way_epochs") and (parent or recipe.get("target_vocabulary_size")):
-        raise InputError(
-            "`two_way_epochs` needs a new model with one vocabulary for both languages. "
-            "Set it to 0."
-        )
     return Settings(model_class, model, Recipe(**recipe))
 
 

@@ -38,7 +38,6 @@ def test_strings_take_the_type_of_their_setting():
         (None, {"epochs": 0}, "greater than 0"),
         (None, {"epochs": True}, "`epochs` cannot be True"),
         (None, {"learning_rate": "nan"}, "`learning_rate` cannot be"),
-        ("tiny-long", {"target_vocabulary_size": 99}, "`two_way_epochs` needs .* one vocabulary"),
         (None, {"optimizer": "lion"}, "'muon', 'adam' or 'sgd'"),
     ],
 )

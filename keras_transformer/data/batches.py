@@ -58,7 +58,6 @@ class Batches:
     Args:
         parts: Empty rows are added so that a batch splits evenly into this many parts.
         worker: `(index, count)`. Each of `count` workers reads only its share of every batch.
-        two_way_epochs: In this many first epochs, every other batch has its two sides swapped.
     """
 
     def __init__(
@@ -69,7 +68,6 @@ class Batches:
         seed: int,
         parts: int = 1,
         worker: tuple[int, int] = (0, 1),
-        two_way_epochs: int = 0,
     ) -> None:
         check_positive(batch_tokens=batch_tokens)
         if not shards.pairs:
@@ -78,7 +76,6 @@ class Batches:
             )
             raise InputError(f"There are no pairs to make batches from{reason}.")
         self._source, self._seed, self._worker = shards, seed, worker
-        self._two_way_epochs = two_way_epochs
         self._order = functools.lru_cache(2)(self._shuffle)
         self._plans: list[tuple[Shard, int, int]] = []  # a shard, its batches, and their rows
         for shard in shards.shards:
@@ -138,8 +135,6 @@ class Batches:
         ids = self._source.padding(height, shard.row_length)
         for place, row in enumerate(rows.tolist()):
             ids[place] = shard.read(row)
-        if epoch < self._two_way_epochs and step % 2:
-            return self._batch(ids[:, 1], ids[:, 0])
         return self._batch(ids[:, 0], ids[:, 1])
 
     def _batch(self, source_ids: np.ndarray, labels: np.ndarray) -> Batch:

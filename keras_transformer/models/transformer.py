@@ -5,7 +5,7 @@ from typing import Any, ClassVar, NamedTuple
 import keras
 from keras import ops
 
-from keras_transformer._common import Tensor, check_choice, check_fraction, check_positive, register
+from keras_transformer._common import Tensor, check_choice, check_positive, register
 from keras_transformer.layers import DecoderBlock, EncoderBlock, PositionalEncoding
 from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.feed_forward import serialize_activation
@@ -42,7 +42,6 @@ class Transformer(TranslationModel):
         num_decoder_layers: Another depth for the decoder.
         target_vocabulary_size: Gives the target a vocabulary and matrix of its own.
         dropout: The share of the embeddings, and of each sublayer's output, to drop in training.
-        token_dropout: The share of tokens whose whole embedding is dropped in training.
         positions: "sinusoidal" or "learned", added to the embeddings; or "rotary" or "relative",
             applied in self-attention.
         learned_length: How many positions "learned" covers.
@@ -58,15 +57,7 @@ class Transformer(TranslationModel):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "tiny": _TINY,
-        "tiny-long": {
-            **_TINY,
-            "num_decoder_layers": 3,
-            "hidden_dim": 160,
-            "num_heads": 5,
-            "intermediate_dim": 320,
-            "dropout": 0.2,
-            "token_dropout": 0.1,
-        },
+        "tiny-long": {**_TINY, "dropout": 0.2},
         "base": {},
         "big": {"hidden_dim": 1024, "num_heads": 16, "intermediate_dim": 4096, "dropout": 0.3},
     }
@@ -86,7 +77,6 @@ class Transformer(TranslationModel):
         num_key_value_heads: int | None = None,
         dropout: float = 0.1,
         attention_dropout: float = 0.0,
-        token_dropout: float = 0.0,
         activation: str = "relu",
         normalization: str = "layer",
         normalize_first: bool = False,
@@ -105,14 +95,12 @@ class Transformer(TranslationModel):
         special_ids = pad_id, start_id, end_id
         super().__init__(vocabulary_size, target_vocabulary_size, hidden_dim, special_ids, **kwargs)
         check_positive(num_layers=num_layers, num_decoder_layers=num_decoder_layers)
-        check_fraction(token_dropout=token_dropout)
         check_choice("positions", positions, ("sinusoidal", "learned", "rotary", "relative"))
         self.num_layers, self.num_decoder_layers = num_layers, num_decoder_layers
         self.hidden_dim, self.intermediate_dim = hidden_dim, intermediate_dim
         self.num_heads, self.num_key_value_heads = num_heads, num_key_value_heads
         self.key_dim, self.sliding_window = key_dim, sliding_window
         self.dropout, self.attention_dropout = dropout, attention_dropout
-        self.token_dropout = token_dropout
         self.activation, self.use_bias = serialize_activation(activation), use_bias
         self.normalization, self.normalize_first = normalization, normalize_first
         self.layer_norm_epsilon = layer_norm_epsilon
@@ -215,9 +203,6 @@ class _Stack(keras.layers.Layer):
         if not in_attention:
             self.positions = PositionalEncoding(learned_length=model.max_length, dtype=policy)
         self.dropout = Dropout(model.dropout, dtype=policy)
-        self.token_dropout = None
-        if model.token_dropout:
-            self.token_dropout = Dropout(model.token_dropout, dtype=policy)
         self.blocks = [
             block(
                 model.intermediate_dim,
@@ -257,8 +242,6 @@ class _Stack(keras.layers.Layer):
         self, x: Tensor, tokens: _Tokens, scores: bool = False, **memory: Tensor
     ) -> tuple[Tensor, list[list[Tensor]]]:
         """The stack's output and, if `scores`, each block's attention weights."""
-        if self.token_dropout:
-            x *= self.token_dropout(ops.ones_like(x[..., :1]))
         x = self.dropout(self.add_positions(x, tokens.positions))
         all_weights = []
         for block in self.blocks:

@@ -132,7 +132,6 @@ def make_trainer(
         seed=recipe.seed,
         parts=replicas * passes,
         worker=(cluster.worker, cluster.workers),
-        two_way_epochs=recipe.two_way_epochs,
     )
     precision, steps = choose_precision(recipe.precision), total_steps(recipe, batches)
     keras.utils.set_random_seed(recipe.seed)

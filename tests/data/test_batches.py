@@ -105,15 +105,3 @@ def test_long_pairs_are_left_out_with_a_warning(tokenizer):
 def test_what_is_not_pairs_is_refused(tokenizer, pairs):
     with pytest.raises(InputError, match="pair"):
         make_dataset(pairs, tokenizer)
-
-
-def test_two_way_epochs_swap_the_sides_of_every_other_batch(tokenizer, unseen):
-    shards = Shards([x[:2] for x in unseen], (tokenizer, tokenizer), packed=True, max_length=256)
-
-    def pairs(epoch, step, **options):
-        dataset = Batches(shards, 300, seed=0, **options).as_dataset(iter([epoch]), [step])
-        return pairs_in(dataset, tokenizer)
-
-    assert pairs(1, 1, two_way_epochs=2) == [pair[::-1] for pair in pairs(1, 1)]
-    assert pairs(1, 2, two_way_epochs=2) == pairs(1, 2)
-    assert pairs(2, 1, two_way_epochs=2) == pairs(2, 1)

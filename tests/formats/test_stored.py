@@ -37,10 +37,12 @@ def test_a_version_1_run_resumes(tmp_path):
 
 def test_a_setting_that_a_stored_run_lacks_is_held_to_its_default(tmp_path):
     run = shutil.copytree(HERE / "run-1", tmp_path / "run")
-    settings = runs.read_config(run)["settings"]
-    assert "two_way_epochs" not in settings
-    with pytest.raises(InputError, match="`two_way_epochs` was 0 and is now 9"):
-        train(PAIRS * 50, run, validation_pairs=PAIRS, settings=settings | {"two_way_epochs": 9})
+    config = runs.read_config(run)
+    del config["settings"]["consistency_weight"]
+    runs.write_config(run, config)
+    settings = config["settings"] | {"consistency_weight": 2}
+    with pytest.raises(InputError, match=r"`consistency_weight` was 0\.0 and is now 2"):
+        train(PAIRS * 50, run, validation_pairs=PAIRS, settings=settings)
 
 
 @pytest.fixture(scope="module")

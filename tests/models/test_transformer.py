@@ -130,16 +130,3 @@ def test_a_loss_that_ignores_another_id_than_the_models_padding_is_refused():
 def test_an_activation_that_halves_the_width_is_refused():
     with pytest.raises(ValueError, match="swiglu, not glu"):
         Transformer(11, **SMALL, activation="glu")
-
-
-def test_token_dropout_hides_whole_tokens_in_training_only():
-    keras.utils.set_random_seed(0)
-    model = Transformer(11, **SMALL, dropout=0.0, token_dropout=0.5)
-    ids = np.full((400, 1), 5)
-
-    def outcomes(training):
-        logits = array(model((ids, ids), training=training))[:, 0]
-        return (np.abs(logits - logits[0]).max(axis=1) < 1e-4).mean()
-
-    assert outcomes(training=False) == 1
-    assert 0.15 < outcomes(training=True) < 0.35  # each side keeps or loses its token: four cases
