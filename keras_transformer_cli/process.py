@@ -69,6 +69,12 @@ def _keep_freed_memory() -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
+def return_freed_memory() -> None:
+    """Call this after loading a model. Other threads cannot reuse what loading has freed."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def tune_for_translating() -> None:
     """A decoding step's products are too small to split, so each core takes a batch instead."""
     os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")

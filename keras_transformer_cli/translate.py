@@ -94,6 +94,7 @@ def _translations(
     from keras_transformer.progress import bar, notice
 
     results = Translator.load(model)._stream(lines, **options)
+    process.return_freed_memory()
     counted = bar(
         "Translating", unit="lines", iterable=results, total=total, disable=not show_progress
     )

@@ -30,7 +30,7 @@ class Validation:
 
     def __init__(self, graph: TextGraph, pairs: Sequence[Pair], recipe: Recipe) -> None:
         self.model = model = graph.model
-        self._translator = Translator(graph)
+        self._translator, self._output_kernel = Translator(graph), graph.output_kernel
         self._sources, self._references = zip(*pairs[: recipe.max_validation_pairs], strict=True)
         tokenizers = graph.source_tokenizer, graph.target_tokenizer
         max_length = longest_pair(recipe, model)
@@ -64,6 +64,7 @@ class Validation:
         for inputs, labels in self._dataset:
             self._step(inputs, labels)
         scores = {f"val_{metric.name}": float(metric.result()) for metric in metrics}
+        self._output_kernel.update()
         translations = [result.text for result in self._translator._stream(self._sources)]
         scores["val_bleu"] = corpus_scores(translations, self._references)["bleu"]
         return scores, list(zip(self._sources, translations, self._references, strict=True))[

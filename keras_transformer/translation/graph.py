@@ -13,6 +13,7 @@ from keras_transformer.decoding.shortlist import Lexicon, shortlisted_ids
 from keras_transformer.errors import InputError
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.translation.alignment import align_words
+from keras_transformer.translation.output_kernel import OutputKernel
 from keras_transformer.translation.signatures import (
     DEFAULT_BEAM_SIZE,
     DEFAULT_LENGTH_PENALTY,
@@ -42,6 +43,7 @@ class TextGraph:
         self.model, self.lexicon = model, lexicon
         self.source_tokenizer, self.target_tokenizer = tokenizer, target_tokenizer or tokenizer
         self._check_tokenizers()
+        self.output_kernel = OutputKernel(model)
         self.input_limit = min(MAX_INPUT_IDS, model.max_length or MAX_INPUT_IDS)
         # One trace of the search serves every signature, which keeps the export small.
         inputs = [*_specs("translate"), tf.TensorSpec([], tf.int32)]
@@ -166,7 +168,8 @@ class TextGraph:
         size = model.target_vocabulary_size or model.vocabulary_size
 
         def everything() -> Scored:
-            return Scored(tf.range(size), model.output_weights())
+            _, *bias = model.output_weights()
+            return Scored(tf.range(size), (self.output_kernel.read(), *bias))
 
         if lexicon is None:
             message = "This model has no shortlist. `keras-transformer train` stores one."

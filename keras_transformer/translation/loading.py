@@ -1,7 +1,7 @@
 """Finding a SavedModel, and loading it as TF Serving does."""
 
+import threading
 import weakref
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +27,7 @@ class LoadedModel:
     """
 
     def __init__(self, path: Path) -> None:
-        config = tf.compat.v1.ConfigProto(
-            inter_op_parallelism_threads=-1, allow_soft_placement=True
-        )
-        config.gpu_options.allow_growth = True
-        session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
+        session = tf.compat.v1.Session(graph=tf.Graph(), config=_session_config())
         weakref.finalize(self, session.close)
         try:
             self.definitions = _restore(session, path)
@@ -44,8 +40,39 @@ class LoadedModel:
                 f"signatures {', '.join(sorted(missing))}."
             )
         self.signatures: dict[str, Signature] = {
-            name: partial(_run, session, self.definitions[name]) for name in INPUTS
+            name: _Signature(session, self.definitions[name]) for name in INPUTS
         }
+
+
+class _Signature:
+    def __init__(self, session: Any, definition: Any) -> None:
+        self._session = session
+        self._feeds = {name: tensor.name for name, tensor in definition.inputs.items()}
+        self._fetches = {name: tensor.name for name, tensor in definition.outputs.items()}
+        self._first_run, self._has_run = threading.Lock(), False
+
+    def __call__(self, **inputs: Any) -> dict[str, Any]:
+        # The first run optimises the graph. Threads that came together would each do all of that.
+        with self._first_run:
+            if not self._has_run:
+                self._has_run = True
+                return self._run(inputs)
+        return self._run(inputs)
+
+    def _run(self, inputs: dict[str, Any]) -> dict[str, Any]:
+        feeds = {self._feeds[name]: values for name, values in inputs.items()}
+        return dict(self._session.run(self._fetches, feeds))
+
+
+def _session_config() -> Any:
+    config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=True)
+    config.gpu_options.allow_growth = True
+    if not tf.config.get_visible_devices("GPU"):
+        # This executor runs ops in a fixed order, with no scheduling. It can neither cross devices
+        # nor run a loop that has been lowered to `Switch` and `Merge` nodes.
+        config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
+        config.experimental.disable_functional_ops_lowering = True
+    return config
 
 
 def _restore(session: Any, path: Path) -> dict[str, Any]:
@@ -59,13 +86,6 @@ def _restore(session: Any, path: Path) -> dict[str, Any]:
     if initializers := definitions.pop("__saved_model_init_op", None):
         session.run([op.name for op in initializers.outputs.values()])
     return definitions
-
-
-def _run(session: Any, definition: Any, **inputs: Any) -> dict[str, Any]:
-    fetches = {name: tensor.name for name, tensor in definition.outputs.items()}
-    return dict(
-        session.run(fetches, {definition.inputs[name].name: x for name, x in inputs.items()})
-    )
 
 
 def find(path: Path) -> Path | None:

@@ -50,6 +50,7 @@ def save(graph: TextGraph, path: Path) -> None:
     root = tf.Module()
     root.weights = [weight.value for weight in graph.model.weights]
     root.tokenizers = [graph.source_tokenizer._ops, graph.target_tokenizer._ops]
+    root.output_kernel = graph.output_kernel
     with atomic_folder(path) as draft:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, str(draft), graph.signatures, options)

@@ -1,5 +1,8 @@
 import json
 import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -131,3 +134,18 @@ def test_the_newest_complete_version_is_found_by_number(tmp_path):
         if name != "11":
             (tmp_path / name / "saved_model.pb").touch()
     assert loading.find(tmp_path) == tmp_path / "10"
+
+
+def test_only_one_thread_makes_a_signatures_first_run():
+    events = []
+
+    def run(fetches, feeds):
+        events.append("start")
+        time.sleep(0.05)
+        events.append("end")
+        return {}
+
+    signature = loading._Signature(SimpleNamespace(run=run), SimpleNamespace(inputs={}, outputs={}))
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda _: signature(), range(3)))
+    assert events[:2] == ["start", "end"] and len(events) == 6
