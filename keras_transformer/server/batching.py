@@ -1,6 +1,7 @@
 """Merging concurrent requests into batches."""
 
 import asyncio
+import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from keras_transformer.server.protocol import Refusal
 from keras_transformer.translation.translator import Row, Translator, batches_by_length, cores
 
 MAX_QUEUED_TEXTS = 4096
+_LONGEST_WAIT = 0.05  # seconds
 
 
 class _Job(NamedTuple):
@@ -20,20 +22,25 @@ class _Job(NamedTuple):
 
 
 class Batcher:
-    """Runs a batch on each core. Requests never wait for company, only for a core.
+    """Runs a batch on each core. An idle core starts on a request at once.
 
-    Those that arrive while every core is busy go into the next batch together. All but `_compute`
-    runs on the event loop, so nothing here needs a lock.
+    Under load, clients send again as soon as they are answered. A core that took the first of them
+    would run it alone, and leave all the rest to another. So after a batch, a core waits briefly
+    for an equal share. All but `_compute` runs on the event loop, so nothing here needs a lock.
     """
 
     def __init__(
         self, batch_size: int, on_batch: Callable[[int], None] = lambda size: None
     ) -> None:
         self._batch_size, self._on_batch = batch_size, on_batch
-        self._idle = cores()
-        self._threads = ThreadPoolExecutor(self._idle)
+        self._cores = cores()
+        self._threads = ThreadPoolExecutor(self._cores)
+        self._workers: set[asyncio.Task[None]] = set()
         self._waiting: list[_Job] = []
+        self._arrival = asyncio.Event()
         self.queued = 0  # texts that are waiting
+        self._unanswered = 0  # texts that are waiting or running
+        self._load = 0  # the most that have lately been unanswered at once
 
     async def run(self, translator: Translator, signature: str, rows: list[Row]) -> list[Row]:
         if self.queued + len(rows) > MAX_QUEUED_TEXTS:
@@ -49,7 +56,11 @@ class Batcher:
             jobs.append(_Job((translator, signature, *options), part, asyncio.Future()))
         self._waiting += jobs
         self.queued += len(rows)
-        self._dispatch()
+        self._unanswered += len(rows)
+        self._load = max(self._load, self._unanswered)
+        self._arrival.set()
+        for _ in range(min(len(jobs), self._cores - len(self._workers))):
+            self._workers.add(asyncio.create_task(self._work()))
         answers = await asyncio.gather(*(job.answer for job in jobs))
         results = {
             i: row
@@ -61,25 +72,41 @@ class Batcher:
     def close(self) -> None:
         self._threads.shutdown()
 
-    def _dispatch(self) -> None:
-        while self._idle and self._waiting:
-            jobs = self._next_batch()
-            self._idle -= 1
-            work = asyncio.get_running_loop().run_in_executor(self._threads, self._compute, jobs)
-            work.add_done_callback(lambda done, jobs=jobs: self._finish(jobs, done.result()))  # type: ignore[misc]
+    async def _work(self) -> None:
+        """Keep one core busy for as long as requests keep coming."""
+        loop = asyncio.get_running_loop()
+        while self._waiting:
+            jobs, started = self._next_batch(), loop.time()
+            outcomes = await loop.run_in_executor(self._threads, self._compute, jobs)
+            for job, outcome in zip(jobs, outcomes, strict=True):
+                self._unanswered -= len(job.rows)
+                _answer(job, outcome)
+            await self._gather(min((loop.time() - started) / 4, _LONGEST_WAIT))
+        self._workers.remove(asyncio.current_task())  # type: ignore[arg-type]
+
+    async def _gather(self, seconds: float) -> None:
+        """Wait for a core's share of the load. If that does not come, the load has fallen."""
+        try:
+            async with asyncio.timeout(seconds):
+                while self.queued < min(self._load // self._cores, self._batch_size):
+                    self._arrival.clear()
+                    await self._arrival.wait()
+        except TimeoutError:
+            self._load = self._unanswered
 
     def _next_batch(self) -> list[_Job]:
-        """The oldest job, and as many of its kind as fit beside it."""
-        chosen, left, room = [], [], self._batch_size
-        for job in self._waiting:
-            if len(job.rows) <= room and job.kind == self._waiting[0].kind:
+        """The oldest job, and as many of its kind as fit in a core's share of the load."""
+        first, *others = self._waiting
+        chosen, size, self._waiting = [first], len(first.rows), []
+        share = min(math.ceil(self._load / self._cores), self._batch_size)
+        for job in others:
+            if size + len(job.rows) <= share and job.kind == first.kind:
                 chosen.append(job)
-                room -= len(job.rows)
+                size += len(job.rows)
             else:
-                left.append(job)
-        self._waiting = left
-        self.queued -= self._batch_size - room
-        self._on_batch(self._batch_size - room)
+                self._waiting.append(job)
+        self.queued -= size
+        self._on_batch(size)
         return chosen
 
     def _compute(self, jobs: list[_Job]) -> list[list[Row] | Exception]:
@@ -94,13 +121,11 @@ class Batcher:
             return [error] if len(jobs) == 1 else [self._compute([job])[0] for job in jobs]
         return [[next(rows) for _ in job.rows] for job in jobs]
 
-    def _finish(self, jobs: list[_Job], outcomes: list[list[Row] | Exception]) -> None:
-        self._idle += 1
-        self._dispatch()
-        for job, outcome in zip(jobs, outcomes, strict=True):
-            if job.answer.cancelled():
-                continue
-            if isinstance(outcome, Exception):
-                job.answer.set_exception(outcome)
-            else:
-                job.answer.set_result(outcome)
+
+def _answer(job: _Job, outcome: list[Row] | Exception) -> None:
+    if job.answer.cancelled():
+        return
+    if isinstance(outcome, Exception):
+        job.answer.set_exception(outcome)
+    else:
+        job.answer.set_result(outcome)
