@@ -58,8 +58,8 @@ _RECURRENT: dict[str, Any] = {"micro_batch_tokens": 4096}
 RECIPES: dict[str, dict[str, Any]] = {
     "tiny": {},
     "tiny-long": {
-        "epochs": 50,
-        "vocabulary_size": 5000,
+        "epochs": 48,
+        "vocabulary_size": 6000,
         "consistency_weight": 2.0,
         "export": "average",
     },

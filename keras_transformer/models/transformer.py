@@ -57,7 +57,14 @@ class Transformer(TranslationModel):
 
     presets: ClassVar[dict[str, dict[str, Any]]] = {
         "tiny": _TINY,
-        "tiny-long": {**_TINY, "dropout": 0.2},
+        "tiny-long": {
+            **_TINY,
+            "num_decoder_layers": 3,
+            "hidden_dim": 160,
+            "num_heads": 5,
+            "intermediate_dim": 320,
+            "dropout": 0.2,
+        },
         "base": {},
         "big": {"hidden_dim": 1024, "num_heads": 16, "intermediate_dim": 4096, "dropout": 0.3},
     }
