@@ -26,8 +26,9 @@ test-slow: .venv/.dev
 test-processes: .venv/.dev
 	$(PYTEST) -m processes
 
+# JAX compiles each op for each new shape, and that is nearly all of these tests' time.
 test-jax: .venv/.dev
-	KERAS_BACKEND=jax $(PYTEST) $(QUICK) $(PORTABLE)
+	KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST) $(QUICK) $(PORTABLE)
 
 test-torch: .venv/.torch
 	$(PYTEST) -m torch

@@ -119,7 +119,8 @@ class MultiHeadAttention(keras.layers.Layer):
         check_same_length(key.shape[1], value.shape[1])
         lengths = ops.shape(query)[1], ops.shape(key)[1]
         pairs: AllPairs | Chunks
-        if self.sliding_window and attention_mask is None and not return_attention_scores:
+        whole = attention_mask is not None or return_attention_scores
+        if self.sliding_window and not whole and Chunks.can_split(*lengths):
             pairs = Chunks(*lengths, self.sliding_window, use_causal_mask)
         else:
             pairs = AllPairs(*lengths)

@@ -38,6 +38,11 @@ class Chunks:
         self.span = 2 if causal else 3  # the chunk before, this one, and perhaps the next
         self.offsets = _offsets(self.size, self.span * self.size) - self.size
 
+    @staticmethod
+    def can_split(*lengths: Tensor) -> bool:
+        """Not JAX's symbolic lengths, which Keras passes to find a layer's output shape."""
+        return all(isinstance(length, int) or ops.is_tensor(length) for length in lengths)
+
     def queries(self, x: Tensor) -> Tensor:
         """`(B, T, D)` to `(B * chunks, size, D)`."""
         x = _pad(x, 0, self.count * self.size - self.length)

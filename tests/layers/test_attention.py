@@ -72,7 +72,7 @@ def test_it_equals_the_keras_layer(options, call):
 @pytest.mark.parametrize("option", [{"value_dim": 3}, {"output_shape": 5}, {"use_gate": True}])
 def test_a_keras_layer_that_cannot_be_copied_is_refused_by_name(option):
     theirs = keras.layers.MultiHeadAttention(2, 4, **option)
-    theirs(normal(2, 3, 8), normal(2, 3, 8))
+    theirs.build((2, 3, 8), (2, 3, 8))
     with pytest.raises(ValueError, match=next(iter(option))):
         MultiHeadAttention.from_keras(theirs)
 
