@@ -12,6 +12,7 @@ from keras_transformer.layers.embedding import TokenEmbedding
 from keras_transformer.layers.linear import per_token
 
 Nest = Any  # tensors in lists, tuples and dicts, each with the batch on axis 0
+AttentionWeights = dict[str, list[Tensor]]
 OutputWeights = tuple[Tensor, ...]  # a (D, V) kernel and perhaps a (V,) bias
 
 
@@ -62,6 +63,17 @@ class TranslationModel(keras.Model):
         """An untrained model of a named shape. Any constructor argument overrides the preset."""
         check_choice("name", name, cls.presets)
         return cls(vocabulary_size, **{**cls.presets[name], **overrides})
+
+    def call(
+        self, inputs: Any, training: bool | None = None, return_attention_scores: bool = False
+    ) -> Any:
+        outputs, weights = self._outputs(inputs, return_attention_scores)
+        logits = self._logits(outputs)
+        return (logits, weights) if return_attention_scores else logits
+
+    def _outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
+        """The decoder's outputs `(B, T, D)` and, if `scores`, the attention weights."""
+        raise NotImplementedError
 
     def encode(self, source_ids: Tensor) -> Nest:
         """All that decoding needs to know of `(B, S)` padded ids."""

@@ -10,7 +10,7 @@ from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.gru import GRU, scan
 from keras_transformer.layers.linear import Linear
 from keras_transformer.layers.normalization import TokenNorm
-from keras_transformer.models.base import Nest, TranslationModel
+from keras_transformer.models.base import AttentionWeights, Nest, TranslationModel
 
 
 @register
@@ -97,9 +97,7 @@ class RecurrentSeq2Seq(TranslationModel):
         self.readout = linear("readout", width, narrow)
         self.output_norm = built(TokenNorm(epsilon=1e-5, dtype=policy), narrow)
 
-    def call(
-        self, inputs: Any, training: bool | None = None, return_attention_scores: bool = False
-    ) -> Any:
+    def _outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
         source_ids, target_ids = self._unpack(inputs)
         memory = self.encode(source_ids)
         embedded = self.drop(self._decoder_embedding(target_ids))
@@ -108,14 +106,14 @@ class RecurrentSeq2Seq(TranslationModel):
             output, state, query = self._step(terms, memory, state)
             return (ops.concatenate([output, query], -1) if with_queries else output), state
 
-        with_queries = return_attention_scores and self.attention_layer is not None
+        with_queries = scores and self.attention_layer is not None
         width = self._step_dim + (self.hidden_dim if with_queries else 0)
         outputs = scan(step, self.target_terms(embedded), self.initial_state(memory, 1), width)
-        logits = self._logits(self._read_out(outputs[..., : self._step_dim]))
+        x = self._read_out(outputs[..., : self._step_dim])
         if not with_queries:
-            return (logits, {}) if return_attention_scores else logits
+            return x, {}
         _, weights = self._attend(outputs[..., self._step_dim :], memory)
-        return logits, {"cross": [weights[:, None]]}
+        return x, {"cross": [weights[:, None]]}
 
     def encode(self, source_ids: Tensor) -> Nest:
         mask = ops.not_equal(source_ids, self.pad_id)

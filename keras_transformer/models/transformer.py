@@ -11,7 +11,7 @@ from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.feed_forward import serialize_activation
 from keras_transformer.layers.normalization import apply_norm, make_norm
 from keras_transformer.layers.positions import RelativeBias
-from keras_transformer.models.base import Nest, TranslationModel
+from keras_transformer.models.base import AttentionWeights, Nest, TranslationModel
 
 _TINY = {
     "num_layers": 4,
@@ -130,27 +130,21 @@ class Transformer(TranslationModel):
         if self.output_bias:
             self.logit_bias = self.add_weight((size,), "zeros", name="logit_bias")
 
-    def call(
-        self, inputs: Any, training: bool | None = None, return_attention_scores: bool = False
-    ) -> Any:
+    def _outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
         source, target = self._sides(inputs)
-        memory, encoder_weights = self.encoder.run(
-            self.embedding(source.ids), source, return_attention_scores
-        )
+        memory, encoder_weights = self.encoder.run(self.embedding(source.ids), source, scores)
         same_pair = None
         if source.segments is not None and target.segments is not None:
             same_pair = ops.equal(target.segments[:, :, None], source.segments[:, None, :])
         x, decoder_weights = self.decoder.run(
             self._decoder_embedding(target.ids),
             target,
-            return_attention_scores,
+            scores,
             memory=memory,
             memory_mask=source.mask,
             cross_attention_mask=same_pair,
         )
-        if not return_attention_scores:
-            return self._logits(x)
-        return self._logits(x), {
+        return x, {
             "encoder": [weights[0] for weights in encoder_weights],
             "decoder": [weights[0] for weights in decoder_weights],
             "cross": [weights[1] for weights in decoder_weights],

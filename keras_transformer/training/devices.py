@@ -43,10 +43,10 @@ def find_cluster() -> Cluster:
 
 
 def micro_batch_tokens(recipe: Recipe) -> int:
-    """How much of a batch to take in one pass. A CPU is fastest when the logits fit its cache."""
+    """How much of a batch to take in one pass. Few passes are faster, and need more memory."""
     if recipe.micro_batch_tokens:
         return recipe.micro_batch_tokens
-    tokens = 4096 if tf.config.list_physical_devices("GPU") else 896
+    tokens = 4096 if tf.config.list_physical_devices("GPU") else 2304
     return tokens // 2 if recipe.consistency_weight else tokens
 
 

@@ -12,6 +12,7 @@ from keras_transformer._common import Tensor
 from keras_transformer.errors import InputError
 from keras_transformer.schedules import WarmupSchedule
 from keras_transformer.settings import Recipe
+from keras_transformer.training.muon import Muon
 
 _DECAY_SHARE = 0.7
 
@@ -31,21 +32,6 @@ class LinearSchedule(keras.optimizers.schedules.LearningRateSchedule):
 
     def get_config(self) -> dict[str, Any]:
         return dict(vars(self))
-
-
-class Muon(keras.optimizers.Muon):
-    """Keras's Muon, orthogonalising in `matrix_dtype`. The result need not be exact."""
-
-    matrix_dtype = "float32"
-
-    def zeropower_via_newtonschulz5(self, x: Tensor, steps: int) -> Tensor:
-        tall = x.shape[0] > x.shape[1]
-        y = ops.cast(x / (ops.linalg.norm(x) + 1e-7), self.matrix_dtype)
-        y = ops.transpose(y) if tall else y
-        for _ in range(steps):
-            gram = y @ ops.transpose(y)
-            y = self.muon_a * y + (self.muon_b * gram + self.muon_c * (gram @ gram)) @ y
-        return ops.cast(ops.transpose(y) if tall else y, x.dtype)
 
 
 def make_schedule(recipe: Recipe, hidden_dim: int, total_steps: int) -> Any:

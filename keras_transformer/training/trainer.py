@@ -5,9 +5,9 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_transformer._tokens import cross_entropy
 from keras_transformer.data.batches import Batch
 from keras_transformer.models.base import TranslationModel
+from keras_transformer.training.objective import token_losses
 
 Logs = dict[str, tf.Tensor]
 
@@ -35,13 +35,18 @@ class Trainer(keras.Model):
         label_smoothing: float = 0.1,
         consistency_weight: float = 0.0,
     ) -> None:
-        super().__init__()
+        super().__init__(dtype=model.dtype_policy)
         self.model, self.strategy = model, strategy
         self.passes = passes
         self.label_smoothing, self.consistency_weight = label_smoothing, consistency_weight
         self.built = True
         self.compile(optimizer, auto_scale_loss=False)
         self._gradients = tf.function(self._part_gradients, jit_compile=True, autograph=False)
+
+    def call(self, inputs: Any, training: bool | None = None) -> tf.Tensor:
+        """The decoder's outputs, `(tokens, D)`. Keras passes `training` down to the layers."""
+        outputs, _ = self.model._outputs(inputs)
+        return tf.reshape(outputs, [-1, outputs.shape[-1]])
 
     def make_train_function(self, force: bool = False) -> None:
         if self.train_function is not None and not force:
@@ -100,16 +105,17 @@ class Trainer(keras.Model):
         # No `keras.losses.Loss` here: it would divide by the number of replicas as well.
         shares = tf.cast(labels != self.model.pad_id, tf.float32) / (copies * batch_tokens)
         with tf.GradientTape() as tape:
-            logits = self.model(inputs, training=True)
-            logits = tf.cast(tf.reshape(logits, [-1, logits.shape[-1]]), tf.float32)
-            losses = cross_entropy(labels, logits, self.label_smoothing)
-            objective = loss = tf.reduce_sum(shares * losses)
-            if self.consistency_weight:
-                objective += self.consistency_weight * tf.reduce_sum(shares * disagreement(logits))
-            objective = self.optimizer.scale_loss(objective)
+            losses, objectives = token_losses(
+                self(inputs, training=True),
+                self.model._output_rows(),
+                labels,
+                label_smoothing=self.label_smoothing,
+                consistency_weight=self.consistency_weight,
+            )
+            objective = self.optimizer.scale_loss(tf.reduce_sum(shares * objectives))
         variables = [weight.value for weight in self.model.trainable_weights]
         gradients = tape.gradient(objective, variables, unconnected_gradients="zero")
-        return [loss, *map(tf.convert_to_tensor, gradients)]
+        return [tf.reduce_sum(shares * losses), *map(tf.convert_to_tensor, gradients)]
 
     def _count(self, labels: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.cast(labels != self.model.pad_id, tf.float32))
@@ -118,17 +124,6 @@ class Trainer(keras.Model):
     def metrics(self) -> list[keras.Metric]:
         """None: reading one is a collective operation, so `Epochs` sums the logs instead."""
         return []
-
-
-def disagreement(logits: tf.Tensor) -> tf.Tensor:
-    """R-Drop's `KL(other pass || own pass)` for each token, but for a term that has no gradient.
-
-    The two halves of `logits` `(tokens, V)` are the two passes.
-    """
-    log_total = keras.ops.logsumexp(logits, axis=1)  # as in the loss, so XLA shares it
-    rows = tf.shape(logits)[0]
-    other = tf.gather(tf.exp(logits - log_total[:, None]), (tf.range(rows) + rows // 2) % rows)
-    return log_total - tf.reduce_sum(tf.stop_gradient(other) * logits, axis=1)
 
 
 def _part(batch: Batch, index: tf.Tensor | int, count: int) -> Batch:

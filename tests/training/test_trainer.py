@@ -2,13 +2,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from keras import ops
 
 from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.models import Transformer
-from keras_transformer.training.optimizers import Muon
-from keras_transformer.training.trainer import Trainer, disagreement
-from tests.helpers import SMALL, close, gradient, normal, softmax
+from keras_transformer.training.trainer import Trainer
+from tests.helpers import SMALL, close
 
 LABELS = np.array([[4, 5, 6, 7, 8, 3]] * 4 + [[3, 0, 0, 0, 0, 0]] * 4, "int32")  # 24 tokens, then 4
 INPUTS = np.arange(40, dtype="int32").reshape(8, 5) % 7 + 4, np.roll(LABELS, 1, axis=1)
@@ -48,14 +46,9 @@ def test_a_pass_of_padding_alone_leaves_batch_norm_as_it_was():
         close(weight, value)
 
 
-def test_consistency_pulls_each_pass_towards_the_other():
-    logits = normal(6, 11)
-    own = softmax(logits)
-    expected = own - np.roll(own, 3, axis=0)  # the slope of KL(other || own)
-    close(gradient(lambda x: tf.reduce_sum(disagreement(x)), logits), expected)
-
-
-@pytest.mark.parametrize("shape", [(6, 9), (9, 6)])
-def test_our_muon_orthogonalises_as_kerass_does(shape):
-    x = ops.convert_to_tensor(normal(*shape))
-    close(*(cls().zeropower_via_newtonschulz5(x, 5) for cls in (Muon, keras.optimizers.Muon)), 1e-4)
+def test_the_trainer_turns_dropout_on():
+    model = Transformer(11, **SMALL | {"num_layers": 1}, dropout=0.5)
+    trainer = Trainer(model, keras.optimizers.SGD(0.0), tf.distribute.get_strategy())
+    dataset = tf.data.Dataset.from_tensors((INPUTS, LABELS))
+    first, second = trainer.fit(dataset, epochs=2, shuffle=False, verbose=0).history["loss"]
+    assert abs(first - second) > 1e-3

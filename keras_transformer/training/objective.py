@@ -1,0 +1,54 @@
+"""The training loss, arranged so that little has to touch the logits.
+
+The logits `z = W x` are a step's largest tensor, and differentiating a loss on them passes over
+them half a dozen times. But the slope of cross-entropy is `softmax(z) - target`, and with the
+softmax held still that is also the slope of `x . (softmax(z) W - target W)`. This needs one softmax
+and the usual three products; all else is on vectors of the model's width.
+"""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+_SMALLEST_PROBABILITY = 1e-37  # near the end of float32's range
+
+
+def token_losses(
+    outputs: tf.Tensor,
+    output_rows: Sequence[tf.Tensor],
+    labels: tf.Tensor,
+    *,
+    label_smoothing: float,
+    consistency_weight: float = 0.0,
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Each token's smoothed cross-entropy, and the term to differentiate in its place.
+
+    Args:
+        outputs: The decoder's, `(N, D)`.
+        output_rows: `W`, `(V, D)` in float32, and perhaps a `(V,)` bias.
+        labels: `(N,)`.
+        consistency_weight: The two halves of `outputs` are two passes over the same tokens. This
+            adds the slope of R-Drop's `KL(other pass || own pass)`, which is `own - other`.
+    """
+    rows, *bias = map(tf.convert_to_tensor, output_rows)
+    if bias:  # it is one more column, whose input is always 1
+        rows = tf.concat([rows, bias[0][:, None]], axis=1)
+        outputs = tf.pad(outputs, [[0, 0], [0, 1]], constant_values=1)
+    kernel, x = tf.cast(rows, outputs.dtype), tf.cast(outputs, tf.float32)
+
+    logits = tf.matmul(outputs, kernel, transpose_b=True)
+    if logits.dtype == tf.float16:  # too narrow for a rare label's probability
+        logits = tf.cast(logits, tf.float32)
+    probabilities = tf.stop_gradient(tf.nn.softmax(logits))
+    predicted = tf.cast(tf.cast(probabilities, kernel.dtype) @ kernel, tf.float32)  # (N, D)
+    labelled = tf.gather(rows, labels)
+    smoothing = label_smoothing * (labelled - tf.reduce_mean(rows, axis=0))
+
+    error = predicted - (labelled - smoothing)
+    if consistency_weight:
+        first, second = tf.split(predicted, 2)
+        error += consistency_weight * tf.concat([first - second, second - first], axis=0)
+
+    likelihood = tf.cast(tf.gather(probabilities, labels, batch_dims=1), tf.float32)
+    surprise = -tf.math.log(likelihood + _SMALLEST_PROBABILITY)
+    return surprise + tf.reduce_sum(x * smoothing, axis=1), tf.reduce_sum(x * error, axis=1)
