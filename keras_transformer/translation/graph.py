@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import keras
 import tensorflow as tf
 
 from keras_transformer.data.tokenizer import Tokenizer, normalize
@@ -142,16 +143,18 @@ class TextGraph:
             f"This search could hold over {MAX_SEARCH_IDS:,} pieces. Send fewer texts at once."
         )
         caps = _checked(caps, most_ids <= MAX_SEARCH_IDS, message)
-        ids, scores = search(
-            self.model,
-            source_ids,
-            beam_size,
-            penalty,
-            tf.where(blank, 1, caps),
-            num_results=num_results,
-            scored=self._scored(source_ids, option("shortlist", shortlist, False), prefix),
-            constraint=prefixes,
-        )
+        # Reading a variable costs as much as a small op, so read each once and not at every step.
+        with keras.StatelessScope([(w, tf.convert_to_tensor(w)) for w in self.model.weights]):
+            ids, scores = search(
+                self.model,
+                source_ids,
+                beam_size,
+                penalty,
+                tf.where(blank, 1, caps),
+                num_results=num_results,
+                scored=self._scored(source_ids, option("shortlist", shortlist, False), prefix),
+                constraint=prefixes,
+            )
         texts = self.target_tokenizer._detokenize(tf.reshape(ids, [-1, tf.shape(ids)[2]]))
         capped = ~tf.reduce_any(ids == self.model.end_id, axis=2)
         blank = blank[:, None]
