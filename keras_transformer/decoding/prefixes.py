@@ -16,16 +16,10 @@ class Prefixes:
 
     def __init__(self, texts: tf.Tensor, tokenizer: Tokenizer) -> None:
         self._pieces = tf.constant([*tokenizer._piece_bytes(), b""])  # the last is for ids beyond
-        texts = tf.strings.regex_replace(normalize(texts), "^ +", "")
-        last_word = tf.strings.regex_replace(texts, "^.* ", "")
-        spellable = tokenizer._detokenize(tokenizer._tokenize(last_word).to_tensor(-1)) == last_word
-        words = tf.where(spellable, tf.strings.regex_replace(texts, "[^ ]*$", ""), texts)
-        forced = tokenizer._tokenize(words)
-        self._forced, self._forced_count = (
-            forced.to_tensor(-1),
-            tf.cast(forced.row_lengths(), tf.int32),
+        none = tf.zeros([tf.size(texts), 0], tf.int32), tf.zeros_like(texts, tf.int32), texts
+        self._forced, self._forced_count, self._tails = tf.cond(
+            tf.reduce_all(texts == ""), lambda: none, lambda: _split(texts, tokenizer)
         )
-        self._tails = tf.where(spellable & (texts != ""), " " + last_word, "")
         self.lengths = self._forced_count + tf.strings.length(self._tails)  # in ids, at most
         self._steps = tf.reduce_max(self.lengths)
 
@@ -63,3 +57,14 @@ class Prefixes:
         fits = (rests == "") | ((starts[0] == starts[1]) & (common > 0))
         fits = tf.gather(fits, tf.reshape(which, tf.shape(tails)))
         return tf.where(position < forced_count, tf.range(size) == forced[:, None, None], fits)
+
+
+def _split(texts: tf.Tensor, tokenizer: Tokenizer) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """The padded ids of each text's whole words, their count, and the text left to spell."""
+    texts = tf.strings.regex_replace(normalize(texts), "^ +", "")
+    last_word = tf.strings.regex_replace(texts, "^.* ", "")
+    spellable = tokenizer._detokenize(tokenizer._tokenize(last_word).to_tensor(-1)) == last_word
+    words = tf.where(spellable, tf.strings.regex_replace(texts, "[^ ]*$", ""), texts)
+    forced = tokenizer._tokenize(words)
+    tails = tf.where(spellable & (texts != ""), " " + last_word, "")
+    return forced.to_tensor(-1), tf.cast(forced.row_lengths(), tf.int32), tails

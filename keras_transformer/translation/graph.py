@@ -128,8 +128,7 @@ class TextGraph:
         penalty = _within("length_penalty", penalty, 0, MAX_LENGTH_PENALTY)
         max_length = _within("max_length", option("max_length", max_length, 0), 0, MAX_OUTPUT_IDS)
         prefix, text = option("prefix", prefix, ""), _never_empty(text, "")
-        _, prefix_cut = self._ids(prefix, self.target_tokenizer, source=False)
-        prefix = _checked(prefix, ~prefix_cut, self._too_long("prefix"))
+        prefix = tf.cond(tf.reduce_all(prefix == ""), lambda: prefix, lambda: self._whole(prefix))
         prefixes = Prefixes(prefix, self.target_tokenizer)
 
         source_ids, cut = self._ids(text, self.source_tokenizer, source=True)
@@ -164,6 +163,10 @@ class TextGraph:
             "truncated": ~blank & (cut[:, None] | capped),
         }
         return {name: value[:count] for name, value in outputs.items()}
+
+    def _whole(self, prefix: tf.Tensor) -> tf.Tensor:
+        _, cut = self._ids(prefix, self.target_tokenizer, source=False)
+        return _checked(prefix, ~cut, self._too_long("prefix"))
 
     def _scored(self, source_ids: tf.Tensor, wanted: tf.Tensor, prefix: tf.Tensor) -> Scored:
         """The whole vocabulary, unless every text asks for less and none has a prefix."""
