@@ -192,7 +192,8 @@ def _report_if_finished(folder: Path, recipe: Recipe) -> bool:
         return False
     progress = latest_progress(folder / runs.CHECKPOINTS)
     if progress is None:  # deleted, perhaps to save space
-        if any(config["settings"].get(key, value) != value for key, value in recipe):
+        stored = Recipe().model_dump() | config["settings"]  # as `require_same_run` reads them
+        if any(stored[key] != value for key, value in recipe):
             raise InputError(
                 f"{folder} has no checkpoint to continue from. Use it with --init-from."
             )
