@@ -58,9 +58,9 @@ _RECURRENT: dict[str, Any] = {"micro_batch_tokens": 4096}
 RECIPES: dict[str, dict[str, Any]] = {
     "tiny": {},
     "tiny-long": {
-        "epochs": 48,
+        "epochs": 50,
         "vocabulary_size": 6000,
-        "consistency_weight": 2.0,
+        "consistency_weight": 3.0,
         "export": "average",
     },
     "base": {**_PAPER, "epochs": 25, "max_steps": 100_000},

@@ -64,6 +64,7 @@ class Transformer(TranslationModel):
             "num_heads": 5,
             "intermediate_dim": 320,
             "dropout": 0.2,
+            "positions": "rotary",
         },
         "base": {},
         "big": {"hidden_dim": 1024, "num_heads": 16, "intermediate_dim": 4096, "dropout": 0.3},

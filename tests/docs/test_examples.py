@@ -38,7 +38,7 @@ def test_the_language_model_samples_sentences():
 
 
 def test_the_bare_saved_model_gives_alternatives():
-    best, *alternatives = example(4, SHIPPED / "1")
+    best, *alternatives = example(4, SHIPPED / "2")
     assert "Hund" in best and alternatives[0].endswith(best) and len(set(alternatives)) == 3
 
 

@@ -47,7 +47,7 @@ def test_a_setting_that_a_stored_run_lacks_is_held_to_its_default(tmp_path):
 
 @pytest.fixture(scope="module")
 def shipped():
-    return Translator.load(SHIPPED / "1")
+    return Translator.load(SHIPPED / "2")
 
 
 def test_the_shipped_model_is_small_and_translates(shipped):

@@ -48,7 +48,7 @@ def test_every_way_of_translating_gives_the_same_text():
     sources = [source for source, _ in multi30k.read(DATA / "multi30k", "val")][:200]
     expected = Translator.load(SHIPPED).translate(sources)
     assert cli("translate", SHIPPED, input="\n".join(sources)).stdout.splitlines() == expected
-    bare = tf.saved_model.load(SHIPPED / "1")
+    bare = tf.saved_model.load(SHIPPED / "2")
     answer = bare.signatures["serving_default"](text=tf.constant(sources))
     assert [text.decode() for text in answer["translation"].numpy()] == expected
     with serving(SHIPPED) as (_, client):
