@@ -30,7 +30,7 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     schedule: Literal["linear", "paper"] = "linear"
     learning_rate: Annotated[_Weight, Field(gt=0)] | None = 5e-3
     warmup_steps: PositiveInt = 200
-    weight_decay: _Weight = 0.1
+    weight_decay: _Weight = 0.6
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
     consistency_weight: _Weight = 0.0
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
@@ -52,7 +52,7 @@ _PAPER: dict[str, Any] = {
     "weight_decay": 0.0,
     "export": "average",
 }
-_RECURRENT: dict[str, Any] = {"micro_batch_tokens": 4096}
+_RECURRENT: dict[str, Any] = {"micro_batch_tokens": 4096, "weight_decay": 0.1}
 
 # What each preset changes in the recipe. The shapes are the model classes' `presets`.
 RECIPES: dict[str, dict[str, Any]] = {
@@ -60,6 +60,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "tiny-long": {
         "epochs": 50,
         "vocabulary_size": 6000,
+        "weight_decay": 0.1,
         "consistency_weight": 3.0,
         "export": "average",
     },
