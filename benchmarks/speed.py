@@ -20,6 +20,7 @@ SHAPES = {
     "base": {"num_layers": 6, "hidden_dim": 512, "num_heads": 8, "intermediate_dim": 2048},
 }
 OURS = "Ours, command line"
+ROUNDS = 7  # On a shared host, one round can be a third slower than the next.
 
 
 def training(run, data, preset, steps, rounds):
@@ -179,11 +180,11 @@ if __name__ == "__main__":
     arguments = parser.parse_args()
     data = arguments.data_dir or multi30k.download()
     WORK.mkdir(exist_ok=True)
-    decoded = decoding(arguments.run, data, rounds=3)
+    decoded = decoding(arguments.run, data, ROUNDS)
     command_line(arguments.run)
-    trained = training(arguments.run, data, "tiny", steps=20, rounds=3)
+    trained = training(arguments.run, data, "tiny", steps=20, rounds=ROUNDS)
     chart(
         {"Training: target tokens a second": trained, "Beam 4: sentences a second": decoded},
         IMAGES / "speed.png",
     )
-    training(arguments.run, data, "base", steps=1, rounds=3)
+    training(arguments.run, data, "base", steps=1, rounds=ROUNDS)
