@@ -16,7 +16,10 @@ _Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 
 
 class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
-    """How to train. The defaults are the `tiny` preset's; docs/settings.md explains each."""
+    """How to train; docs/settings.md explains each setting.
+
+    A run that was stored before a setting existed gets its default, so that must change nothing.
+    """
 
     epochs: PositiveInt = 8
     max_steps: PositiveInt | None = None
@@ -33,6 +36,7 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     weight_decay: _Weight = 0.6
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
     consistency_weight: _Weight = 0.0
+    softmax_size: PositiveInt | None = None
     precision: Literal["auto", "float32", "mixed_bfloat16", "mixed_float16"] = "auto"
     max_validation_pairs: PositiveInt = 1000
     monitor: Literal["bleu", "perplexity"] = "bleu"
@@ -56,7 +60,7 @@ _RECURRENT: dict[str, Any] = {"micro_batch_tokens": 4096, "weight_decay": 0.1}
 
 # What each preset changes in the recipe. The shapes are the model classes' `presets`.
 RECIPES: dict[str, dict[str, Any]] = {
-    "tiny": {},
+    "tiny": {"softmax_size": 2304},
     "tiny-long": {
         "epochs": 50,
         "vocabulary_size": 6000,

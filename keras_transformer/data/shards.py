@@ -49,6 +49,7 @@ class Shards:
         shards: Those that have rows, shortest first.
         pairs: How many pairs they hold.
         too_long: How many were left out because a side had more than `max_length` ids.
+        target_counts: How often each id stands in the targets.
     """
 
     def __init__(
@@ -64,6 +65,7 @@ class Shards:
             raise InputError(f"`max_length` must be from 2 to {LONGEST_ROW}, but is {max_length}.")
         self.tokenizers, self.packed = tokenizers, packed
         self.pairs = self.too_long = 0
+        self.target_counts = np.zeros(tokenizers[1].vocabulary_size, np.int64)
         shards: dict[int, Shard] = {}
         row_lengths: list[int] = []
         for chunk in _chunks(pairs):
@@ -72,6 +74,7 @@ class Shards:
             fits = np.flatnonzero(lengths.max(axis=1) <= max_length)
             self.pairs += len(fits)
             self.too_long += len(ids) - len(fits)
+            np.add.at(self.target_counts, np.concatenate([target for _, target in ids]), 1)
             row_lengths = row_lengths or _row_lengths(lengths, packed, max_length)
             for length, rows in pack(lengths[fits], row_lengths, share_rows=packed).items():
                 if length not in shards:

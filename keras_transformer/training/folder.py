@@ -11,7 +11,7 @@ from typing import Any
 from keras_transformer import runs
 from keras_transformer.errors import InputError
 from keras_transformer.files import DRAFT_PREFIX
-from keras_transformer.settings import Settings, defaults
+from keras_transformer.settings import Recipe, Settings, defaults
 
 _INPUTS = {
     "training": "the training data",
@@ -58,6 +58,12 @@ def _clear_leftovers(folder: Path) -> None:
             shutil.rmtree(draft)
         else:
             draft.unlink()
+
+
+def newer_settings(folder: Path) -> dict[str, Any]:
+    """The defaults of settings added since a run began. They hold, whatever its preset says now."""
+    stored = runs.read_config(folder).get("settings") if runs.is_run(folder) else None
+    return {key: value for key, value in Recipe() if stored and key not in stored}
 
 
 def require_same_run(folder: Path, settings: Settings, digests: dict[str, Any]) -> None:

@@ -10,6 +10,8 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from keras_transformer.training.sampling import Sample
+
 _SMALLEST_PROBABILITY = 1e-37  # near the end of float32's range
 
 
@@ -20,6 +22,7 @@ def token_losses(
     *,
     label_smoothing: float,
     consistency_weight: float = 0.0,
+    sample: Sample | None = None,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Each token's smoothed cross-entropy, and the term to differentiate in its place.
 
@@ -29,20 +32,29 @@ def token_losses(
         labels: `(N,)`.
         consistency_weight: The two halves of `outputs` are two passes over the same tokens. This
             adds the slope of R-Drop's `KL(other pass || own pass)`, which is `own - other`.
+        sample: Estimate both sums over the vocabulary, the softmax's and smoothing's, from these
+            ids. Their errors then partly cancel.
     """
     rows, *bias = map(tf.convert_to_tensor, output_rows)
     if bias:  # it is one more column, whose input is always 1
         rows = tf.concat([rows, bias[0][:, None]], axis=1)
         outputs = tf.pad(outputs, [[0, 0], [0, 1]], constant_values=1)
+    if sample is None:
+        mean_row = tf.reduce_mean(rows, axis=0)
+    else:
+        rows, labels = tf.gather(rows, sample.ids), tf.gather(sample.places, labels)
+        mean_row = tf.reduce_sum(rows * sample.weights[:, None], 0) / tf.reduce_sum(sample.weights)
     kernel, x = tf.cast(rows, outputs.dtype), tf.cast(outputs, tf.float32)
 
     logits = tf.matmul(outputs, kernel, transpose_b=True)
     if logits.dtype == tf.float16:  # too narrow for a rare label's probability
         logits = tf.cast(logits, tf.float32)
+    if sample is not None:
+        logits += tf.cast(tf.math.log(sample.weights), logits.dtype)
     probabilities = tf.stop_gradient(tf.nn.softmax(logits))
     predicted = tf.cast(tf.cast(probabilities, kernel.dtype) @ kernel, tf.float32)  # (N, D)
     labelled = tf.gather(rows, labels)
-    smoothing = label_smoothing * (labelled - tf.reduce_mean(rows, axis=0))
+    smoothing = label_smoothing * (labelled - mean_row)
 
     error = predicted - (labelled - smoothing)
     if consistency_weight:

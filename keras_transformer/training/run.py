@@ -10,12 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from keras_transformer import runs
 from keras_transformer.data.batches import Batches
 from keras_transformer.data.shards import Pair, Shards
 from keras_transformer.errors import InputError
+from keras_transformer.models.base import TranslationModel
 from keras_transformer.progress import notice
 from keras_transformer.settings import Recipe, Settings, resolve
 from keras_transformer.training import preparation
@@ -27,9 +29,10 @@ from keras_transformer.training.devices import (
     micro_batch_tokens,
 )
 from keras_transformer.training.epochs import Epochs, limits_reached, total_steps
-from keras_transformer.training.folder import locked, require_same_run
+from keras_transformer.training.folder import locked, newer_settings, require_same_run
 from keras_transformer.training.optimizers import make_optimizer
 from keras_transformer.training.records import Records
+from keras_transformer.training.sampling import Sampler
 from keras_transformer.training.trainer import Trainer
 from keras_transformer.training.validation import Validation
 from keras_transformer.translation import saved_model
@@ -58,7 +61,8 @@ def train(
     """
     cluster, folder = find_cluster(), Path(out)  # a cluster must be set up before any tensor
     parent = None if init_from is None else runs.load(Path(init_from))
-    chosen = resolve(preset, settings or {}, parent.model if parent else None)
+    changes = newer_settings(folder) | (settings or {})
+    chosen = resolve(preset, changes, parent.model if parent else None)
     recipe, is_chief = chosen.recipe, cluster.worker == 0
     with ExitStack() as stack:
         if is_chief:
@@ -150,8 +154,17 @@ def make_trainer(
         passes=passes,
         label_smoothing=recipe.label_smoothing,
         consistency_weight=recipe.consistency_weight,
+        sampler=_sampler(recipe, model, shards),
     )
     return trainer, batches
+
+
+def _sampler(recipe: Recipe, model: TranslationModel, shards: Shards) -> Sampler | None:
+    total, counts = model.target_vocabulary_size or model.vocabulary_size, shards.target_counts
+    if recipe.softmax_size is None or recipe.softmax_size >= total:
+        return None
+    # An imported model may have more ids than its tokenizer.
+    return Sampler(np.pad(counts, (0, total - len(counts))), recipe.softmax_size)
 
 
 def _restore(checkpoints: Checkpoints, cluster: Cluster) -> Progress:

@@ -8,6 +8,7 @@ import tensorflow as tf
 from keras_transformer.data.batches import Batch
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.training.objective import token_losses
+from keras_transformer.training.sampling import Sampler
 
 Logs = dict[str, tf.Tensor]
 
@@ -16,7 +17,7 @@ class Trainer(keras.Model):
     """Splits each batch over replicas, and each replica's share over `passes` in turn.
 
     Keras would weight the parts equally, whatever their token counts. Here each part counts by its
-    share of the whole batch's tokens, so the update does not depend on the split.
+    share of the whole batch's tokens, so the split changes only what is drawn at random.
 
     Create this outside the strategy's scope, and the model and optimiser inside. Keras then does
     not see the strategy, which avoids its faults with several workers (it averages their inputs
@@ -34,10 +35,11 @@ class Trainer(keras.Model):
         passes: int = 1,
         label_smoothing: float = 0.1,
         consistency_weight: float = 0.0,
+        sampler: Sampler | None = None,
     ) -> None:
         super().__init__(dtype=model.dtype_policy)
         self.model, self.strategy = model, strategy
-        self.passes = passes
+        self.passes, self.sampler = passes, sampler
         self.label_smoothing, self.consistency_weight = label_smoothing, consistency_weight
         self.built = True
         self.compile(optimizer, auto_scale_loss=False)
@@ -102,6 +104,7 @@ class Trainer(keras.Model):
         copies = 2 if self.consistency_weight else 1  # each copy meets different dropout
         inputs, labels = tf.nest.map_structure(lambda x: tf.concat([x] * copies, axis=0), part)
         labels = tf.reshape(labels, [-1])
+        sample = self.sampler(tf.reshape(part[1], [-1])) if self.sampler else None
         # No `keras.losses.Loss` here: it would divide by the number of replicas as well.
         shares = tf.cast(labels != self.model.pad_id, tf.float32) / (copies * batch_tokens)
         with tf.GradientTape() as tape:
@@ -111,6 +114,7 @@ class Trainer(keras.Model):
                 labels,
                 label_smoothing=self.label_smoothing,
                 consistency_weight=self.consistency_weight,
+                sample=sample,
             )
             objective = self.optimizer.scale_loss(tf.reduce_sum(shares * objectives))
         variables = [weight.value for weight in self.model.trainable_weights]

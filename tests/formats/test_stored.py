@@ -33,6 +33,7 @@ def test_a_version_1_run_resumes(tmp_path):
     assert int(after["epoch"]) == settings["epochs"]
     assert float(after["loss"]) < 1.1 * float(before["loss"])  # it did not start afresh
     assert Translator.load(run).translate(SOURCES) == TARGETS
+    assert runs.read_config(run)["settings"]["softmax_size"] is None  # though the preset has one
 
 
 def test_a_setting_that_a_stored_run_lacks_is_held_to_its_default(tmp_path):

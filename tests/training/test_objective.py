@@ -4,6 +4,7 @@ import tensorflow as tf
 
 from keras_transformer._tokens import cross_entropy
 from keras_transformer.training.objective import token_losses
+from keras_transformer.training.sampling import Sample
 from tests.helpers import close, normal
 
 LABELS = tf.constant([4, 9, 4] * 2)
@@ -41,6 +42,22 @@ def test_it_has_the_value_and_slopes_of_the_loss_on_logits(
     found = losses_and_slopes(token_losses, bias, dtype, **options)
     for ours, theirs in zip(found, expected, strict=True):
         close(ours, theirs, tolerance)
+
+
+def test_a_sampled_id_counts_as_that_many_copies_of_itself():
+    outputs, rows = tf.constant(normal(6, 8)), tf.constant(normal(11, 8, seed=1))
+    ids, weights = [9, 4, 0, 7], [1, 1, 4, 5]
+    places = tf.scatter_nd(np.c_[ids], tf.range(4), [11])
+    sample = Sample(tf.constant(ids), tf.constant(weights, tf.float32), places)
+    options = {"label_smoothing": 0.1, "consistency_weight": 2.0}
+    with tf.GradientTape(persistent=True) as tape:
+        tape.watch([outputs, rows])
+        copies = [tf.gather(rows, np.repeat(ids, weights))]
+        expected = on_logits(outputs, copies, tf.gather(places, LABELS), **options)
+        found = token_losses(outputs, [rows], LABELS, sample=sample, **options)
+    close(found[0], expected[0])
+    for wrt in (outputs, rows):
+        close(*(tf.convert_to_tensor(tape.gradient(x[1], wrt)) for x in (found, expected)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])

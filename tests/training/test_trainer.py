@@ -5,6 +5,7 @@ import tensorflow as tf
 
 from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.models import Transformer
+from keras_transformer.training.sampling import Sampler
 from keras_transformer.training.trainer import Trainer
 from tests.helpers import SMALL, close
 
@@ -52,3 +53,13 @@ def test_the_trainer_turns_dropout_on():
     dataset = tf.data.Dataset.from_tensors((INPUTS, LABELS))
     first, second = trainer.fit(dataset, epochs=2, shuffle=False, verbose=0).history["loss"]
     assert abs(first - second) > 1e-3
+
+
+def test_a_sampled_softmax_moves_only_the_output_rows_in_its_sample():
+    model = Transformer(300, **SMALL | {"num_layers": 1}, tie_output=False)
+    before, sampler = model.output_embedding.embeddings.numpy(), Sampler(np.ones(300), 60)
+    options = {"sampler": sampler, "consistency_weight": 1.0}
+    trainer = Trainer(model, keras.optimizers.SGD(0.5), tf.distribute.get_strategy(), **options)
+    trainer.fit(tf.data.Dataset.from_tensors((INPUTS, LABELS)), shuffle=False, verbose=0)
+    moved = np.flatnonzero((model.output_embedding.embeddings.numpy() != before).any(axis=1))
+    assert len(moved) == 60 and set(LABELS.ravel()) < set(moved)
