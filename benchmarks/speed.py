@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from keras_transformer import runs
 from keras_transformer.data import multi30k
 from keras_transformer.evaluation import corpus_scores
+from keras_transformer.settings import RECIPES
 from keras_transformer.translation.ctranslate import export_ctranslate2
 
 SHAPES = {
@@ -44,6 +45,9 @@ def training(run, data, preset, steps, rounds):
     }
     workers = {OURS: Worker("train_ours", command_line=True, **ours)}
     if preset == "tiny":
+        workers["Ours, whole softmax"] = Worker(
+            "train_ours", command_line=True, settings={"softmax_size": None}, **ours
+        )
         workers["Ours, own fit, no process settings"] = Worker(
             "train_ours", command_line=False, **ours
         )
@@ -55,8 +59,9 @@ def training(run, data, preset, steps, rounds):
     medians = harness.report(f"Training `{preset}`, target tokens/s", rates, fastest, Memory=memory)
 
     peak, dtype = workers[OURS].run("peak")["result"], workers[OURS].run("dtype")["result"]
+    scored = RECIPES[preset].get("softmax_size", 8000)
     done = medians[OURS] * operations_a_token(
-        SHAPES[preset], sum(map(len, sides[0])) / sum(map(len, sides[1]))
+        SHAPES[preset], scored, sum(map(len, sides[0])) / sum(map(len, sides[1]))
     )
     print(
         f"\nOurs, in {dtype}, does {done / 1e9:.0f} GFLOP/s of useful products: "
@@ -66,14 +71,14 @@ def training(run, data, preset, steps, rounds):
     return medians
 
 
-def operations_a_token(shape, sources_a_target):
+def operations_a_token(shape, scored_ids, sources_a_target):
     """The weight products for a real target token: two operations each forwards, four backwards."""
     square, feed_forward = (
         shape["hidden_dim"] ** 2,
         2 * shape["hidden_dim"] * shape["intermediate_dim"],
     )
     layer = (6 * square + feed_forward) * (1 + sources_a_target)
-    return 6 * (shape["num_layers"] * layer + 8000 * shape["hidden_dim"])
+    return 6 * (shape["num_layers"] * layer + scored_ids * shape["hidden_dim"])
 
 
 def decoding(run, data, rounds):
@@ -96,7 +101,9 @@ def decoding(run, data, rounds):
             )
     single = {
         name: [a["result"] * 1000 for a in found]
-        for name, found in harness.by_turns(workers, "single", rounds).items()
+        for name, found in harness.by_turns(
+            workers, "single", 3 * rounds
+        )  # these are short.items()
     }
     greedy = [workers[name].run("greedy")["result"] for name in (OURS, "CTranslate2 float32/2x1")]
 

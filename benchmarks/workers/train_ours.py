@@ -30,9 +30,7 @@ shards = Shards(
     multi30k.read(Path(job["data"]), "train"), vocabulary.tokenizers, packed=True, max_length=256
 )
 if job["command_line"]:
-    settings = resolve(
-        job["preset"], {"batch_tokens": 2240, "precision": job.get("precision", "auto")}
-    )
+    settings = resolve(job["preset"], {"batch_tokens": 2240, **job.get("settings", {})})
     model, batches = make_trainer(settings, vocabulary, None, shards, find_cluster())
 else:
     model, batches = Transformer.from_preset(job["preset"], 8000), Batches(shards, 2240, seed=0)
