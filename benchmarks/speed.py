@@ -99,12 +99,8 @@ def decoding(run, data, rounds):
             workers[f"CTranslate2 {kind}/{inter}x{intra}"] = Worker(
                 "decode_ctranslate2", peer="ctranslate2", **job
             )
-    single = {
-        name: [a["result"] * 1000 for a in found]
-        for name, found in harness.by_turns(
-            workers, "single", 3 * rounds
-        )  # these are short.items()
-    }
+    answers = harness.by_turns(workers, "single", 3 * rounds)  # These rounds are short.
+    single = {name: [a["result"] * 1000 for a in found] for name, found in answers.items()}
     greedy = [workers[name].run("greedy")["result"] for name in (OURS, "CTranslate2 float32/2x1")]
 
     save_for_keras_hub(loaded.model, WORK / "weights.npz")
