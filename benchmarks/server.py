@@ -4,6 +4,7 @@ import argparse
 import http.client
 import itertools
 import json
+import math
 import re
 import subprocess
 import time
@@ -17,6 +18,7 @@ import numpy as np
 from keras_transformer.data import multi30k
 
 CLIENTS = 32
+ROUNDS = 7
 
 
 @contextmanager
@@ -56,14 +58,16 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path)
     parser.add_argument("--data-dir", type=Path)
+    parser.add_argument("--requests", type=int, default=640, help="In each timed round.")
+    parser.add_argument("--soak", type=int, default=20_000, help="Requests to watch memory over.")
     arguments = parser.parse_args()
     sources = [s for s, _ in multi30k.read(arguments.data_dir or multi30k.download(), "val")]
 
     with server(arguments.model, 32) as (pid, port), server(arguments.model, 1) as (_, alone):
         results = {"Batching": [], "Batching off": []}
-        for _ in range(3):
+        for _ in range(ROUNDS):
             for found, address in zip(results.values(), (port, alone), strict=True):
-                found.append(load(address, sources, 640))
+                found.append(load(address, itertools.cycle(sources), arguments.requests))
         rates = {name: [rate for rate, _, _ in found] for name, found in results.items()}
         times = {name: [ms for _, ms, _ in found] for name, found in results.items()}
         columns = {
@@ -72,8 +76,9 @@ if __name__ == "__main__":
         }
         harness.report("Requests/s", rates, "Batching off", **columns)
 
-        endless, rows = itertools.cycle(sources), []
-        for done in range(4000, 20_001, 4000):
-            failed = load(port, endless, 4000)[2]
-            rows.append([f"{done:,}", failed, f"{harness.memory(pid, 'VmRSS') / 1e6:.0f} MB"])
+        endless, fifth, rows = itertools.cycle(sources), math.ceil(arguments.soak / 5), []
+        for part in range(1, 6):
+            failed = load(port, endless, fifth)[2]
+            megabytes = harness.memory(pid, "VmRSS") / 1e6
+            rows.append([f"{part * fifth:,}", failed, f"{megabytes:.0f} MB"])
         harness.table(["Requests", "Failed", "Memory"], rows)
