@@ -60,7 +60,7 @@ _RECURRENT: dict[str, Any] = {"micro_batch_tokens": 4096, "weight_decay": 0.1}
 
 # What each preset changes in the recipe. The shapes are the model classes' `presets`.
 RECIPES: dict[str, dict[str, Any]] = {
-    "tiny": {"softmax_size": 2304},
+    "tiny": {"softmax_size": 1152},
     "tiny-long": {
         "epochs": 50,
         "vocabulary_size": 6000,

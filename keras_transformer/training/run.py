@@ -154,17 +154,17 @@ def make_trainer(
         passes=passes,
         label_smoothing=recipe.label_smoothing,
         consistency_weight=recipe.consistency_weight,
-        sampler=_sampler(recipe, model, shards),
+        sampler=_sampler(recipe, model, shards, replicas * passes),
     )
     return trainer, batches
 
 
-def _sampler(recipe: Recipe, model: TranslationModel, shards: Shards) -> Sampler | None:
+def _sampler(recipe: Recipe, model: TranslationModel, shards: Shards, parts: int) -> Sampler | None:
     total, counts = model.target_vocabulary_size or model.vocabulary_size, shards.target_counts
     if recipe.softmax_size is None or recipe.softmax_size >= total:
         return None
-    # An imported model may have more ids than its tokenizer.
-    return Sampler(np.pad(counts, (0, total - len(counts))), recipe.softmax_size)
+    counts = np.pad(counts, (0, total - len(counts)))  # an imported model may have spare ids
+    return Sampler(counts, recipe.softmax_size, recipe.batch_tokens / parts)
 
 
 def _restore(checkpoints: Checkpoints, cluster: Cluster) -> Progress:

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+_MOST_GROUPS = 4  # each is compiled by itself
+
 
 class Sample(NamedTuple):
     """A sum over `ids`, times `weights`, is an unbiased estimate of the sum over every id."""
@@ -16,16 +18,18 @@ class Sample(NamedTuple):
 
 
 class Sampler:
-    """Takes a batch's labels, and others at random, by priority sampling (Duffield et al. 2007).
+    """Takes some tokens' labels, and others at random, by priority sampling (Duffield et al. 2007).
 
     Args:
         counts: `(V,)`, how often each id is a label in the corpus. A common id is a likelier rival
             to the right one, so it is drawn more often, and then weighs less.
         size: How many ids to take. It is raised to leave room beyond the labels.
+        tokens: About how many a pass has. If they would not fit in one sample, they are dealt into
+            `groups`, each with its own.
     """
 
-    def __init__(self, counts: np.ndarray, size: int) -> None:
-        self.size = size
+    def __init__(self, counts: np.ndarray, size: int, tokens: float = 1) -> None:
+        self.size, self.groups = size, min(math.ceil(tokens / size), _MOST_GROUPS)
         self._importance = np.sqrt(counts + counts.mean() / 100).astype(np.float32)
 
     def __call__(self, labels: tf.Tensor) -> Sample:

@@ -102,24 +102,39 @@ class Trainer(keras.Model):
     def _part_gradients(self, part: Batch, batch_tokens: tf.Tensor) -> list[tf.Tensor]:
         """This part's term of the batch's loss, followed by its terms of the gradients."""
         copies = 2 if self.consistency_weight else 1  # each copy meets different dropout
-        inputs, labels = tf.nest.map_structure(lambda x: tf.concat([x] * copies, axis=0), part)
-        labels = tf.reshape(labels, [-1])
-        sample = self.sampler(tf.reshape(part[1], [-1])) if self.sampler else None
-        # No `keras.losses.Loss` here: it would divide by the number of replicas as well.
-        shares = tf.cast(labels != self.model.pad_id, tf.float32) / (copies * batch_tokens)
+        inputs = tf.nest.map_structure(lambda x: tf.concat([x] * copies, axis=0), part[0])
+        labels, groups = tf.reshape(part[1], [-1]), self.sampler.groups if self.sampler else 1
         with tf.GradientTape() as tape:
-            losses, objectives = token_losses(
-                self(inputs, training=True),
-                self.model._output_rows(),
-                labels,
-                label_smoothing=self.label_smoothing,
-                consistency_weight=self.consistency_weight,
-                sample=sample,
-            )
-            objective = self.optimizer.scale_loss(tf.reduce_sum(shares * objectives))
+            outputs = self(inputs, training=True)
+            outputs = tf.reshape(outputs, [copies, -1, outputs.shape[-1]])
+            terms = [
+                self._group_loss(outputs[:, first::groups], labels[first::groups], batch_tokens)
+                for first in range(groups)
+            ]
+            loss, objective = map(tf.add_n, zip(*terms, strict=True))
+            objective = self.optimizer.scale_loss(objective)
         variables = [weight.value for weight in self.model.trainable_weights]
         gradients = tape.gradient(objective, variables, unconnected_gradients="zero")
-        return [tf.reduce_sum(shares * losses), *map(tf.convert_to_tensor, gradients)]
+        return [loss, *map(tf.convert_to_tensor, gradients)]
+
+    def _group_loss(
+        self, outputs: tf.Tensor, labels: tf.Tensor, batch_tokens: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """The batch's loss and objective that fall to `outputs`, `(copies, tokens, D)`."""
+        copies, _, width = outputs.shape
+        sample = self.sampler(labels) if self.sampler else None
+        labels = tf.tile(labels, [copies])
+        losses, objectives = token_losses(
+            tf.reshape(outputs, [-1, width]),
+            self.model._output_rows(),
+            labels,
+            label_smoothing=self.label_smoothing,
+            consistency_weight=self.consistency_weight,
+            sample=sample,
+        )
+        # No `keras.losses.Loss` here: it would divide by the number of replicas as well.
+        shares = tf.cast(labels != self.model.pad_id, tf.float32) / (copies * batch_tokens)
+        return tf.reduce_sum(shares * losses), tf.reduce_sum(shares * objectives)
 
     def _count(self, labels: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.cast(labels != self.model.pad_id, tf.float32))

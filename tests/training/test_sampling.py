@@ -32,3 +32,8 @@ def test_each_id_counts_once_on_average_and_common_ones_come_oftener():
     np.testing.assert_allclose(weights.mean(axis=0), 1, atol=0.2)
     np.testing.assert_allclose(weights.mean(), 1, atol=0.02)
     assert 0 < np.mean(weights[:, 0] > 0) < np.mean(weights[:, 9] > 0) / 2
+
+
+def test_tokens_are_dealt_into_as_few_groups_as_fit_but_at_most_four():
+    groups = [Sampler(COUNTS, 20, tokens).groups for tokens in (5, 20, 21, 60, 1000)]
+    assert groups == [1, 1, 2, 3, 4]

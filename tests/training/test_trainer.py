@@ -13,7 +13,15 @@ LABELS = np.array([[4, 5, 6, 7, 8, 3]] * 4 + [[3, 0, 0, 0, 0, 0]] * 4, "int32") 
 INPUTS = np.arange(40, dtype="int32").reshape(8, 5) % 7 + 4, np.roll(LABELS, 1, axis=1)
 
 
-def test_accumulating_uneven_parts_gives_the_whole_batchs_update():
+@pytest.mark.parametrize(
+    "split",
+    [
+        {"passes": 2},
+        # Four groups share six tokens. Each samples every id, and without dropout the copies agree.
+        {"passes": 8, "sampler": Sampler(np.ones(11), 11, tokens=44), "consistency_weight": 1.0},
+    ],
+)
+def test_accumulating_uneven_parts_gives_the_whole_batchs_update(split):
     model = Transformer(11, **SMALL | {"num_layers": 1}, dropout=0.0)
     with tf.GradientTape() as tape:
         loss = LabelSmoothingLoss()(LABELS, model(INPUTS))
@@ -23,7 +31,7 @@ def test_accumulating_uneven_parts_gives_the_whole_batchs_update():
     ]
 
     optimizer = keras.optimizers.SGD(0.5)
-    trainer = Trainer(model, optimizer, tf.distribute.get_strategy(), passes=2)
+    trainer = Trainer(model, optimizer, tf.distribute.get_strategy(), **split)
     logs = trainer.fit(
         tf.data.Dataset.from_tensors((INPUTS, LABELS)), shuffle=False, verbose=0
     ).history
