@@ -185,7 +185,9 @@ def test_devices_workers_and_accumulation_give_one_devices_updates(arguments, tm
 
 
 def test_the_default_recipe_learns_on_two_replicas(arguments, tmp_path):
-    arguments += [*set_flags(epochs=2, batch_tokens=600), "--out", tmp_path / "run"]
+    # The preset's own sample would hold all of this small vocabulary.
+    flags = set_flags(epochs=2, batch_tokens=600, softmax_size=160)
+    arguments += [*flags, "--out", tmp_path / "run"]
     subprocess.run([sys.executable, "-c", TWO_DEVICES, *arguments], check=True)
     first, second = (float(row["val_loss"]) for row in history(tmp_path / "run"))
     assert second < first < np.log(500)
