@@ -74,7 +74,7 @@ if __name__ == "__main__":
             f"p{rank}": {name: f"{np.percentile(ms, rank):.0f} ms" for name, ms in times.items()}
             for rank in (50, 99)
         }
-        harness.report("Requests/s", rates, "Batching off", **columns)
+        harness.report("Requests/s", rates, "Batching off", digits=1, **columns)
 
         endless, fifth, rows = itertools.cycle(sources), math.ceil(arguments.soak / 5), []
         for part in range(1, 6):
