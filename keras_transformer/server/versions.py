@@ -58,6 +58,8 @@ def _load(path: Path) -> Version:
     graph = loading.LoadedModel(path)
     for signature, inputs in WARMUP_REQUESTS.items():
         signatures.call(graph.signatures, signature, inputs)
+    with suppress(InputError):  # a model without attention refuses
+        signatures.call(graph.signatures, "align", WARMUP_REQUESTS["score"])
     definitions = {
         name: MessageToDict(
             definition, always_print_fields_with_no_presence=True, preserving_proto_field_name=True

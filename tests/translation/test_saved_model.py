@@ -10,9 +10,10 @@ import tensorflow as tf
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
-from keras_transformer import Tokenizer, Translator, beam_search, export, runs
+from keras_transformer import Tokenizer, beam_search, export, runs
 from keras_transformer.errors import InputError
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
+from keras_transformer.server.versions import Versions
 from keras_transformer.translation import loading, saved_model
 from tests.helpers import SMALL, python
 
@@ -89,7 +90,8 @@ def test_a_recurrent_export_is_complete(preset, tokenizer, tmp_path):
     check_export(path, model, expected)
     assert json.loads(python(BARE, json.dumps(TEXTS), path)) == [expected]
 
-    translator = Translator.load(path)
+    translator = Versions(path).current.translator  # as the server loads it, and warms it up
+    assert all(signature._has_run for signature in translator._graph.signatures.values())
     assert translator.translate(["a"], prefixes=["hun"])[0].startswith("hun")
     assert (
         len(translator.alternatives(["a"], n=3)[0]) == 3 and translator.score(["a"], ["b"])[0] < 0
