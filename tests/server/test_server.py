@@ -167,6 +167,7 @@ def test_the_page_works_by_keyboard_at_phone_width_and_text_stays_text(client, b
     for name in ("dialog", "pageerror"):
         page.on(name, lambda event: faults.append(event))
     page.goto(str(client.base_url))
+    expect(page.locator("#text")).to_be_focused()  # autofocus can come after the load event
     page.keyboard.type(unseen[0].source + "\n")
     expect(page.locator("#translation")).to_have_text(unseen[0].target)
     expect(page.locator("#diagram line")).to_have_count(len(unseen[0].alignment))
