@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from keras_transformer import runs
 from keras_transformer.data import multi30k
 from keras_transformer.evaluation import corpus_scores
-from keras_transformer.settings import RECIPES
-from keras_transformer.translation.ctranslate import export_ctranslate2
+from keras_transformer.exporting.ctranslate import export_ctranslate2
+from keras_transformer.runs.settings import RECIPES
 
 SHAPES = {
     "tiny": {"num_layers": 4, "hidden_dim": 128, "num_heads": 4, "intermediate_dim": 256},

@@ -11,18 +11,18 @@ from keras_transformer import layers, losses, metrics, models, schedules
 
 if TYPE_CHECKING:
     from keras_transformer.data.batches import make_dataset
-    from keras_transformer.data.tokenizer import Tokenizer
     from keras_transformer.decoding.search import beam_search
+    from keras_transformer.exporting.saved_model import export
+    from keras_transformer.text.tokenizer import Tokenizer
     from keras_transformer.training.run import train
-    from keras_transformer.translation.saved_model import export
     from keras_transformer.translation.translator import Translation, Translator
 
 _LAZY = {
-    "Tokenizer": "data.tokenizer",
+    "Tokenizer": "text.tokenizer",
     "Translation": "translation.translator",
     "Translator": "translation.translator",
     "beam_search": "decoding.search",
-    "export": "translation.saved_model",
+    "export": "exporting.saved_model",
     "make_dataset": "data.batches",
     "train": "training.run",
 }

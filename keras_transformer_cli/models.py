@@ -33,11 +33,11 @@ def export(
     if quantization and format != Format.ctranslate2:
         raise UsageError("--quantization needs --format ctranslate2.")
     from keras_transformer import runs
-    from keras_transformer.translation import saved_model
+    from keras_transformer.exporting import saved_model
 
     run = runs.load(model)
     if format == Format.ctranslate2:
-        from keras_transformer.translation.ctranslate import export_ctranslate2
+        from keras_transformer.exporting.ctranslate import export_ctranslate2
 
         export_ctranslate2(run, out, quantization and quantization.value)
     else:

@@ -6,8 +6,8 @@ import re
 
 import typer
 
+from keras_transformer.runs.settings import RECIPES, resolve
 from keras_transformer.server.app import make_app
-from keras_transformer.settings import RECIPES, resolve
 from keras_transformer.translation.loading import LoadedModel
 from keras_transformer_cli.main import app
 from tests.helpers import ROOT

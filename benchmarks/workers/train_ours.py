@@ -21,7 +21,7 @@ from keras_transformer.data.batches import Batches
 from keras_transformer.data.shards import Shards
 from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.models import Transformer
-from keras_transformer.settings import resolve
+from keras_transformer.runs.settings import resolve
 from keras_transformer.training.devices import find_cluster
 from keras_transformer.training.run import make_trainer
 

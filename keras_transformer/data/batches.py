@@ -13,8 +13,8 @@ import tensorflow as tf
 
 from keras_transformer._common import check_positive
 from keras_transformer.data.shards import Pair, Shard, Shards
-from keras_transformer.data.tokenizer import Tokenizer
 from keras_transformer.errors import InputError
+from keras_transformer.text.tokenizer import Tokenizer
 
 Batch = tuple[Any, np.ndarray]  # the model's inputs, and the labels
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from keras_transformer.data.packing import pack
-from keras_transformer.data.tokenizer import Tokenizer
 from keras_transformer.errors import InputError
+from keras_transformer.text.tokenizer import Tokenizer
 
 Pair = tuple[str, str]
 

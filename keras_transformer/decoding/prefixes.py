@@ -4,7 +4,7 @@ import math
 
 import tensorflow as tf
 
-from keras_transformer.data.tokenizer import Tokenizer, normalize
+from keras_transformer.text.tokenizer import Tokenizer, normalize
 
 
 class Prefixes:

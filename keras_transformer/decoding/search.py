@@ -113,7 +113,7 @@ def search(
     results. A sentence leaves the batch when no hypothesis could still outscore its results, so
     nothing that it returns depends on the other sentences.
     """
-    if limit := getattr(model, "max_length", None):
+    if limit := getattr(model, "max_positions", None):
         length_caps = tf.minimum(length_caps, limit)
     if scored is None and hasattr(model, "output_weights"):
         weights = model.output_weights()

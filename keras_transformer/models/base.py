@@ -32,7 +32,7 @@ class TranslationModel(keras.Model):
 
     presets: ClassVar[dict[str, dict[str, Any]]]
     takes_packed_batches: ClassVar[bool]
-    max_length: int | None = None  # the most positions that the model can tell apart
+    max_positions: int | None = None  # the most positions that the model can tell apart
 
     def __init__(
         self,
@@ -67,11 +67,11 @@ class TranslationModel(keras.Model):
     def call(
         self, inputs: Any, training: bool | None = None, return_attention_scores: bool = False
     ) -> Any:
-        outputs, weights = self._outputs(inputs, return_attention_scores)
+        outputs, weights = self.decoder_outputs(inputs, return_attention_scores)
         logits = self._logits(outputs)
         return (logits, weights) if return_attention_scores else logits
 
-    def _outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
+    def decoder_outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
         """The decoder's outputs `(B, T, D)` and, if `scores`, the attention weights."""
         raise NotImplementedError
 
@@ -101,14 +101,14 @@ class TranslationModel(keras.Model):
 
     def output_weights(self, ids: Tensor | None = None) -> OutputWeights:
         """The weights that turn the decoder's output into the logits of `ids`, or of every id."""
-        weights = [ops.convert_to_tensor(weight) for weight in self._output_rows()]
+        weights = [ops.convert_to_tensor(weight) for weight in self.output_rows()]
         if ids is not None:
             weights = [ops.take(weight, ids, axis=0) for weight in weights]
         # A product with a few rows is several times faster with the kernel this way round.
         return tuple(ops.transpose(ops.cast(weight, self.compute_dtype)) for weight in weights)
 
-    def _output_rows(self) -> list[keras.Variable]:
-        return [self._decoder_embedding.embeddings]
+    def output_rows(self) -> list[keras.Variable]:
+        return [self.decoder_embedding.embeddings]
 
     def _advance(
         self, token_ids: Tensor, position: Tensor, memory: Nest, state: Nest
@@ -122,7 +122,7 @@ class TranslationModel(keras.Model):
         return ops.add(logits, *bias) if bias else logits
 
     @property
-    def _decoder_embedding(self) -> TokenEmbedding:
+    def decoder_embedding(self) -> TokenEmbedding:
         return self.target_embedding or self.embedding
 
     def _embedding(self, name: str, size: int, width: int) -> TokenEmbedding:

@@ -113,7 +113,7 @@ class Transformer(TranslationModel):
         self.normalization, self.normalize_first = normalization, normalize_first
         self.layer_norm_epsilon = layer_norm_epsilon
         self.positions, self.learned_length = positions, learned_length
-        self.max_length = learned_length if positions == "learned" else None
+        self.max_positions = learned_length if positions == "learned" else None
         self.tie_output, self.output_bias = tie_output, output_bias
         self.build()
 
@@ -124,21 +124,21 @@ class Transformer(TranslationModel):
         shape = (None, None, self.hidden_dim)
         self.encoder.build(shape)
         self.decoder.build(shape, shape)
-        size = self._decoder_embedding.vocabulary_size
+        size = self.decoder_embedding.vocabulary_size
         if not self.tie_output:
             self.output_embedding = self._embedding("output_embedding", size, self.hidden_dim)
             self.output_embedding.build()
         if self.output_bias:
             self.logit_bias = self.add_weight((size,), "zeros", name="logit_bias")
 
-    def _outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
+    def decoder_outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
         source, target = self._sides(inputs)
         memory, encoder_weights = self.encoder.run(self.embedding(source.ids), source, scores)
         same_pair = None
         if source.segments is not None and target.segments is not None:
             same_pair = ops.equal(target.segments[:, :, None], source.segments[:, None, :])
         x, decoder_weights = self.decoder.run(
-            self._decoder_embedding(target.ids),
+            self.decoder_embedding(target.ids),
             target,
             scores,
             memory=memory,
@@ -164,15 +164,15 @@ class Transformer(TranslationModel):
         self, token_ids: Tensor, position: Tensor, memory: Nest, state: Nest
     ) -> tuple[Tensor, Nest]:
         mask, block_memories = memory
-        x = self.decoder.add_positions(self._decoder_embedding(token_ids), position)
+        x = self.decoder.add_positions(self.decoder_embedding(token_ids), position)
         caches = []
         for block, cache, keys in zip(self.decoder.blocks, state, block_memories, strict=True):
             x, cache = block.decode_step(x, position, cache, keys, mask)
             caches.append(cache)
         return self.decoder.finish(x), caches
 
-    def _output_rows(self) -> list[keras.Variable]:
-        embedding = self._decoder_embedding if self.tie_output else self.output_embedding
+    def output_rows(self) -> list[keras.Variable]:
+        embedding = self.decoder_embedding if self.tie_output else self.output_embedding
         return [embedding.embeddings, *([self.logit_bias] if self.output_bias else [])]
 
     def _sides(self, inputs: Any) -> tuple[_Tokens, _Tokens]:
@@ -203,7 +203,7 @@ class _Stack(keras.layers.Layer):
         policy, in_attention = self.dtype_policy, model.positions in ("rotary", "relative")
         self.positions = None
         if not in_attention:
-            self.positions = PositionalEncoding(learned_length=model.max_length, dtype=policy)
+            self.positions = PositionalEncoding(learned_length=model.max_positions, dtype=policy)
         self.dropout = Dropout(model.dropout, dtype=policy)
         self.blocks = [
             block(

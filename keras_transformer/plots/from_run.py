@@ -7,10 +7,10 @@ import numpy as np
 
 from keras_transformer import runs
 from keras_transformer.data.lines import read_lines
-from keras_transformer.data.tokenizer import Tokenizer
 from keras_transformer.decoding.search import beam_search
 from keras_transformer.errors import InputError
 from keras_transformer.plots.attention import AttentionMap
+from keras_transformer.text.tokenizer import Tokenizer
 
 MAX_PIECES = 128
 
@@ -21,7 +21,7 @@ def attention_maps(run: runs.Run, text: str) -> tuple[str, dict[str, AttentionMa
     if not text.strip():
         raise InputError("There is no text to plot.")
     source_ids = source_tokenizer.encode(text)
-    limit = min(MAX_PIECES, model.max_length or MAX_PIECES)
+    limit = min(MAX_PIECES, model.max_positions or MAX_PIECES)
     if len(source_ids) > limit:
         raise InputError(f"The text has {len(source_ids):,} pieces, but a plot holds {limit}.")
     if getattr(model, "attention", True) is None:
@@ -66,7 +66,7 @@ def positional_encoding(run: runs.Run) -> np.ndarray:
     layer = getattr(getattr(run.model, "encoder", None), "positions", None)
     if layer is None:
         raise InputError("This model adds no positional encoding to its embeddings.")
-    length = min(100, run.model.max_length or 100)
+    length = min(100, run.model.max_positions or 100)
     return np.asarray(layer(np.zeros((1, length, run.model.hidden_dim), "float32"))[0])
 
 

@@ -13,12 +13,12 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from keras_transformer.data.tokenizer import Tokenizer
 from keras_transformer.errors import InputError
 from keras_transformer.layers.positions import sinusoids
 from keras_transformer.models import Transformer
 from keras_transformer.pretrained.checkpoint import Checkpoint
 from keras_transformer.runs import Vocabulary
+from keras_transformer.text.tokenizer import Tokenizer
 
 _ATTENTIONS = {"self_attn": "self_attention", "encoder_attn": "cross_attention"}
 _READERS = {"q_proj": "query_dense", "k_proj": "key_dense", "v_proj": "value_dense"}

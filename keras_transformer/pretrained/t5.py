@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from keras_transformer.data.tokenizer import Tokenizer
 from keras_transformer.errors import InputError
 from keras_transformer.layers.positions import RelativeBias
 from keras_transformer.models import Transformer
 from keras_transformer.pretrained.checkpoint import Checkpoint
 from keras_transformer.runs import Vocabulary
+from keras_transformer.text.tokenizer import Tokenizer
 
 _ACTIVATIONS = {
     "relu": "relu",

@@ -4,8 +4,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from keras_transformer.exporting.signatures import INPUTS
 from keras_transformer.server.protocol import MAX_TEXTS
-from keras_transformer.translation.signatures import INPUTS
 
 _TYPES = {tf.string: "string", tf.int32: "integer", tf.float32: "number", tf.bool: "boolean"}
 

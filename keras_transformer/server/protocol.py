@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.translation.signatures import INPUTS, MAX_INPUT_BYTES
+from keras_transformer.exporting.signatures import INPUTS, MAX_INPUT_BYTES
 from keras_transformer.translation.translator import Row
 
 MAX_BODY_BYTES = 4 * 2**20

@@ -9,10 +9,11 @@ import tensorflow as tf
 from google.protobuf.json_format import MessageToDict
 
 from keras_transformer.errors import InputError
+from keras_transformer.exporting import signatures
+from keras_transformer.exporting.warmup import WARMUP_REQUESTS
 from keras_transformer.progress import notice
-from keras_transformer.translation import loading, signatures
+from keras_transformer.translation import loading
 from keras_transformer.translation.translator import Translator
-from keras_transformer.translation.warmup import WARMUP_REQUESTS
 
 POLL_SECONDS = 2.0
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
-from keras_transformer.settings import Recipe
+from keras_transformer.runs.settings import Recipe
 
 # XLA's own bfloat16 products on a CPU are slower than its float32 ones; oneDNN's are faster.
 _ONEDNN_FLAG = "--xla_cpu_experimental_onednn_custom_call=true"

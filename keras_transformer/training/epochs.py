@@ -14,7 +14,7 @@ import keras
 from keras_transformer.data.batches import Batches
 from keras_transformer.errors import InputError
 from keras_transformer.progress import bar, notice
-from keras_transformer.settings import Recipe
+from keras_transformer.runs.settings import Recipe
 from keras_transformer.training.checkpoints import Checkpoints, Progress
 from keras_transformer.training.records import Records
 from keras_transformer.training.trainer import Trainer

@@ -11,7 +11,7 @@ from typing import Any
 from keras_transformer import runs
 from keras_transformer.errors import InputError
 from keras_transformer.files import DRAFT_PREFIX
-from keras_transformer.settings import Recipe, Settings, defaults
+from keras_transformer.runs.settings import Recipe, Settings, defaults
 
 _INPUTS = {
     "training": "the training data",

@@ -10,8 +10,8 @@ from keras import ops
 from keras_transformer import runs
 from keras_transformer._common import Tensor
 from keras_transformer.errors import InputError
+from keras_transformer.runs.settings import Recipe
 from keras_transformer.schedules import WarmupSchedule
-from keras_transformer.settings import Recipe
 from keras_transformer.training.muon import Muon
 
 _DECAY_SHARE = 0.7

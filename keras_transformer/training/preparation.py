@@ -7,13 +7,13 @@ import numpy as np
 
 from keras_transformer.data.corpus import Corpus
 from keras_transformer.data.shards import Pair, Shards
-from keras_transformer.data.tokenizer import Tokenizer
 from keras_transformer.decoding.shortlist import Lexicon, learn_lexicon
 from keras_transformer.errors import InputError
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.progress import bar, notice
 from keras_transformer.runs import Run, Vocabulary
-from keras_transformer.settings import Recipe, Settings
+from keras_transformer.runs.settings import Recipe, Settings
+from keras_transformer.text.tokenizer import Tokenizer
 
 
 def read_corpus(
@@ -79,7 +79,7 @@ def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Voca
 
 def longest_pair(recipe: Recipe, model: TranslationModel) -> int:
     """The most ids on a side that both the recipe and the model allow."""
-    return min(recipe.max_length, model.max_length or recipe.max_length)
+    return min(recipe.max_length, model.max_positions or recipe.max_length)
 
 
 def tokenize(

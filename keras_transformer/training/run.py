@@ -17,9 +17,11 @@ from keras_transformer import runs
 from keras_transformer.data.batches import Batches
 from keras_transformer.data.shards import Pair, Shards
 from keras_transformer.errors import InputError
+from keras_transformer.exporting import saved_model
+from keras_transformer.exporting.graph import TextGraph
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.progress import notice
-from keras_transformer.settings import Recipe, Settings, resolve
+from keras_transformer.runs.settings import Recipe, Settings, resolve
 from keras_transformer.training import preparation
 from keras_transformer.training.checkpoints import Checkpoints, Progress, latest_progress
 from keras_transformer.training.devices import (
@@ -35,8 +37,6 @@ from keras_transformer.training.records import Records
 from keras_transformer.training.sampling import Sampler
 from keras_transformer.training.trainer import Trainer
 from keras_transformer.training.validation import Validation
-from keras_transformer.translation import saved_model
-from keras_transformer.translation.graph import TextGraph
 
 
 def train(

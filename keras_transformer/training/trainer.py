@@ -47,7 +47,7 @@ class Trainer(keras.Model):
 
     def call(self, inputs: Any, training: bool | None = None) -> tf.Tensor:
         """The decoder's outputs, `(tokens, D)`. Keras passes `training` down to the layers."""
-        outputs, _ = self.model._outputs(inputs)
+        outputs, _ = self.model.decoder_outputs(inputs)
         return tf.reshape(outputs, [-1, outputs.shape[-1]])
 
     def make_train_function(self, force: bool = False) -> None:
@@ -126,7 +126,7 @@ class Trainer(keras.Model):
         labels = tf.tile(labels, [copies])
         losses, objectives = token_losses(
             tf.reshape(outputs, [-1, width]),
-            self.model._output_rows(),
+            self.model.output_rows(),
             labels,
             label_smoothing=self.label_smoothing,
             consistency_weight=self.consistency_weight,

@@ -11,13 +11,13 @@ from keras_transformer.data.batches import Batches
 from keras_transformer.data.shards import Pair, Shards
 from keras_transformer.errors import InputError
 from keras_transformer.evaluation import corpus_scores
+from keras_transformer.exporting.graph import TextGraph
 from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.metrics import Perplexity, TokenAccuracy
 from keras_transformer.progress import notice
-from keras_transformer.settings import Recipe
+from keras_transformer.runs.settings import Recipe
 from keras_transformer.training.devices import micro_batch_tokens
 from keras_transformer.training.preparation import longest_pair
-from keras_transformer.translation.graph import TextGraph
 from keras_transformer.translation.translator import Translator
 
 _SAMPLES = 3

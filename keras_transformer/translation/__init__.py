@@ -1,1 +1,1 @@
-"""The text-to-text graph, its exports, and `Translator`, which calls it."""
+"""Loading a stored model, and `Translator`, which calls it."""

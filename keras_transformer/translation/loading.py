@@ -11,8 +11,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_transformer import runs
 from keras_transformer.errors import InputError
-from keras_transformer.translation.signatures import INPUTS, Signature
-from keras_transformer.translation.slimming import slim
+from keras_transformer.exporting.saved_model import versions
+from keras_transformer.exporting.signatures import INPUTS, Signature
+from keras_transformer.exporting.slimming import slim
 
 
 class LoadedModel:
@@ -115,8 +116,3 @@ def require(path: Path) -> Path:
     raise InputError(
         f"{path} is not a model: it holds no saved_model.pb, no numbered versions, and no run."
     )
-
-
-def versions(folder: Path) -> dict[int, Path]:
-    entries = folder.iterdir() if folder.is_dir() else ()
-    return {int(entry.name): entry for entry in entries if entry.name.isdecimal()}

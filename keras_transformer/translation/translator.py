@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, Self
 
 from keras_transformer import runs
 from keras_transformer.errors import InputError
-from keras_transformer.translation import loading, saved_model, signatures
-from keras_transformer.translation.signatures import DEFAULT_BEAM_SIZE, DEFAULT_LENGTH_PENALTY
+from keras_transformer.exporting import saved_model, signatures
+from keras_transformer.exporting.signatures import DEFAULT_BEAM_SIZE, DEFAULT_LENGTH_PENALTY
+from keras_transformer.translation import loading
 
 _BATCH_SIZE = 32
 _BATCHES_IN_A_WINDOW = 32  # a stream is sorted by length this many batches at a time

@@ -11,7 +11,7 @@ from keras_transformer import Translator, runs, train
 from keras_transformer.data import multi30k, read_table
 from keras_transformer.errors import InputError
 from keras_transformer.evaluation import corpus_scores
-from keras_transformer.translation import saved_model
+from keras_transformer.exporting import saved_model
 from tests.helpers import DATA, SHIPPED, needs_data
 
 HERE = Path(__file__).parent

@@ -6,7 +6,7 @@ import pytest
 
 from keras_transformer.errors import InputError
 from keras_transformer.models import Transformer
-from keras_transformer.settings import Recipe
+from keras_transformer.runs.settings import Recipe
 from keras_transformer.training.checkpoints import Checkpoints, Progress, latest_progress
 from keras_transformer.training.epochs import limits_reached
 from tests.helpers import SMALL

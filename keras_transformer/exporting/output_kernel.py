@@ -17,7 +17,7 @@ class OutputKernel(tf.saved_model.experimental.TrackableResource):
     def __init__(self, model: TranslationModel) -> None:
         super().__init__()
         self._compute = lambda: model.output_weights()[0]
-        self._spec = tf.TensorSpec(model._output_rows()[0].shape[::-1], model.compute_dtype)
+        self._spec = tf.TensorSpec(model.output_rows()[0].shape[::-1], model.compute_dtype)
         self._name = f"output_kernel_{uuid.uuid4().hex}"  # a process may hold several models
         self.update()
 

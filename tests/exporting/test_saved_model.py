@@ -12,9 +12,10 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from keras_transformer import Tokenizer, beam_search, export, runs
 from keras_transformer.errors import InputError
+from keras_transformer.exporting import saved_model
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from keras_transformer.server.versions import Versions
-from keras_transformer.translation import loading, saved_model
+from keras_transformer.translation import loading
 from tests.helpers import SMALL, python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*were cut")

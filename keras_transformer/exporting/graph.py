@@ -7,15 +7,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_transformer.data.tokenizer import Tokenizer, normalize
 from keras_transformer.decoding.prefixes import Prefixes
 from keras_transformer.decoding.search import Scored, default_length_cap, search
 from keras_transformer.decoding.shortlist import Lexicon, shortlisted_ids
 from keras_transformer.errors import InputError
-from keras_transformer.models.base import TranslationModel
-from keras_transformer.translation.alignment import align_words
-from keras_transformer.translation.output_kernel import OutputKernel
-from keras_transformer.translation.signatures import (
+from keras_transformer.exporting.alignment import align_words
+from keras_transformer.exporting.output_kernel import OutputKernel
+from keras_transformer.exporting.signatures import (
     DEFAULT_BEAM_SIZE,
     DEFAULT_LENGTH_PENALTY,
     INPUTS,
@@ -27,6 +25,8 @@ from keras_transformer.translation.signatures import (
     MAX_OUTPUT_IDS,
     MAX_SEARCH_IDS,
 )
+from keras_transformer.models.base import TranslationModel
+from keras_transformer.text.tokenizer import Tokenizer, normalize
 
 Outputs = dict[str, tf.Tensor]
 
@@ -45,7 +45,7 @@ class TextGraph:
         self.source_tokenizer, self.target_tokenizer = tokenizer, target_tokenizer or tokenizer
         self._check_tokenizers()
         self.output_kernel = OutputKernel(model)
-        self.input_limit = min(MAX_INPUT_IDS, model.max_length or MAX_INPUT_IDS)
+        self.input_limit = min(MAX_INPUT_IDS, model.max_positions or MAX_INPUT_IDS)
         # One trace of the search serves every signature, which keeps the export small.
         inputs = [*_specs("translate"), tf.TensorSpec([], tf.int32)]
         self._search = tf.function(self._search_texts, input_signature=inputs, autograph=False)

@@ -7,13 +7,12 @@ import keras
 import tensorflow as tf
 
 from keras_transformer import runs
-from keras_transformer.data.tokenizer import Tokenizer
 from keras_transformer.errors import InputError
+from keras_transformer.exporting.graph import TextGraph
+from keras_transformer.exporting.warmup import write_warmup_requests
 from keras_transformer.files import atomic_folder
 from keras_transformer.models.base import TranslationModel
-from keras_transformer.translation.graph import TextGraph
-from keras_transformer.translation.loading import versions
-from keras_transformer.translation.warmup import write_warmup_requests
+from keras_transformer.text.tokenizer import Tokenizer
 
 
 def export(
@@ -28,6 +27,11 @@ def export(
     It loads with only `tensorflow` and `tensorflow_text` imported.
     """
     save(TextGraph(in_float32(model), tokenizer, target_tokenizer), Path(path))
+
+
+def versions(folder: Path) -> dict[int, Path]:
+    entries = folder.iterdir() if folder.is_dir() else ()
+    return {int(entry.name): entry for entry in entries if entry.name.isdecimal()}
 
 
 def add_version(graph: TextGraph, folder: Path) -> Path:

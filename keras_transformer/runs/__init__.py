@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import keras
 import numpy as np
 
-from keras_transformer.data.tokenizer import Tokenizer
 from keras_transformer.decoding.shortlist import Lexicon
 from keras_transformer.errors import InputError
 from keras_transformer.files import atomic_file
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from keras_transformer.models.base import TranslationModel
+from keras_transformer.text.tokenizer import Tokenizer
 
 FORMAT_VERSION = 1
 

@@ -7,14 +7,14 @@ import numpy as np
 from ctranslate2 import specs
 
 from keras_transformer import runs
-from keras_transformer.data.tokenizer import Tokenizer
 from keras_transformer.errors import InputError
+from keras_transformer.exporting.signatures import MAX_OUTPUT_IDS
 from keras_transformer.files import atomic_folder
 from keras_transformer.layers import MultiHeadAttention
 from keras_transformer.layers.feed_forward import GATED_ACTIVATIONS
 from keras_transformer.layers.positions import RelativeBias, sinusoids
 from keras_transformer.models import Transformer
-from keras_transformer.translation.signatures import MAX_OUTPUT_IDS
+from keras_transformer.text.tokenizer import Tokenizer
 
 _ACTIVATIONS = {
     "relu": specs.Activation.RELU,
@@ -39,7 +39,7 @@ def export_ctranslate2(run: runs.Run, path: Path, quantization: str | None = Non
     depths = len(model.encoder.blocks), len(model.decoder.blocks)
     spec = specs.TransformerSpec.from_config(depths, model.num_heads, **options)
     source_table, target_table = (
-        embedding.embeddings.numpy() for embedding in (model.embedding, model._decoder_embedding)
+        embedding.embeddings.numpy() for embedding in (model.embedding, model.decoder_embedding)
     )
     spec.encoder.embeddings[0].weight, spec.decoder.embeddings.weight = source_table, target_table
     _copy_stack(spec.encoder, model.encoder, model.hidden_dim)

@@ -3,7 +3,7 @@ import pytest
 
 from keras_transformer.errors import InputError
 from keras_transformer.models import Transformer
-from keras_transformer.settings import resolve
+from keras_transformer.runs.settings import resolve
 from keras_transformer.training.optimizers import make_optimizer, make_schedule
 from tests.helpers import SMALL, close
 

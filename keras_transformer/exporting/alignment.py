@@ -2,7 +2,7 @@
 
 import tensorflow as tf
 
-from keras_transformer.data.tokenizer import Tokenizer
+from keras_transformer.text.tokenizer import Tokenizer
 
 
 def align_words(

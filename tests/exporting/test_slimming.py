@@ -1,6 +1,6 @@
 import tensorflow as tf
 
-from keras_transformer.translation.slimming import slim
+from keras_transformer.exporting.slimming import slim
 
 
 @tf.function(autograph=False)

@@ -5,8 +5,8 @@ import sentencepiece
 
 from keras_transformer import runs
 from keras_transformer.errors import InputError
+from keras_transformer.exporting.ctranslate import export_ctranslate2
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
-from keras_transformer.translation.ctranslate import export_ctranslate2
 from tests.helpers import SMALL, close, scramble, softmax
 
 

@@ -1,0 +1,1 @@
+"""Text in TensorFlow's string ops. Nothing here knows a model."""
