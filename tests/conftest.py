@@ -1,11 +1,12 @@
 """Fixtures that cost too much to make twice. Only their users import tensorflow-text."""
 
 import shutil
+import tarfile
 
 import filelock
 import pytest
 
-from tests.helpers import cli, set_flags
+from tests.helpers import ROOT, cli, set_flags
 
 DEMO_FLAGS = [
     "--dataset",
@@ -52,6 +53,25 @@ def tokenizer(unseen):
 
     texts = [text for example in unseen for text in example[:2]]
     return Tokenizer.train([*texts, "나는 집에 간다"], vocabulary_size=400)
+
+
+def _unpacked(name, tmp_path_factory):
+    folder = tmp_path_factory.mktemp(name)
+    with tarfile.open(ROOT / "tests" / "formats" / f"{name}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def stored_models(tmp_path_factory):
+    """A folder of `.keras` files from release 0.1.0: see formats/make_fixtures.py."""
+    return _unpacked("models", tmp_path_factory)
+
+
+@pytest.fixture
+def stored_runs(tmp_path_factory):
+    """A new copy of that release's run folders."""
+    return _unpacked("runs", tmp_path_factory)
 
 
 @pytest.fixture
