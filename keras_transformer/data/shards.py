@@ -94,8 +94,8 @@ class Shards:
         source, target = self.tokenizers
         return list(
             zip(
-                source._encode_lazily(sources, source=True),
-                target._encode_lazily(targets),
+                source.encode_lazily(sources, source=True),
+                target.encode_lazily(targets),
                 strict=True,
             )
         )

@@ -15,7 +15,7 @@ class Prefixes:
     """
 
     def __init__(self, texts: tf.Tensor, tokenizer: Tokenizer) -> None:
-        self._pieces = tf.constant([*tokenizer._piece_bytes(), b""])  # the last is for ids beyond
+        self._pieces = tf.constant([*tokenizer.piece_bytes(), b""])  # the last is for ids beyond
         none = tf.zeros([tf.size(texts), 0], tf.int32), tf.zeros_like(texts, tf.int32), texts
         self._forced, self._forced_count, self._tails = tf.cond(
             tf.reduce_all(texts == ""), lambda: none, lambda: _split(texts, tokenizer)
@@ -63,8 +63,8 @@ def _split(texts: tf.Tensor, tokenizer: Tokenizer) -> tuple[tf.Tensor, tf.Tensor
     """The padded ids of each text's whole words, their count, and the text left to spell."""
     texts = tf.strings.regex_replace(normalize(texts), "^ +", "")
     last_word = tf.strings.regex_replace(texts, "^.* ", "")
-    spellable = tokenizer._detokenize(tokenizer._tokenize(last_word).to_tensor(-1)) == last_word
+    spellable = tokenizer.detokenize(tokenizer.tokenize(last_word).to_tensor(-1)) == last_word
     words = tf.where(spellable, tf.strings.regex_replace(texts, "[^ ]*$", ""), texts)
-    forced = tokenizer._tokenize(words)
+    forced = tokenizer.tokenize(words)
     tails = tf.where(spellable & (texts != ""), " " + last_word, "")
     return forced.to_tensor(-1), tf.cast(forced.row_lengths(), tf.int32), tails

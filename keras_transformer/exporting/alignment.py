@@ -15,7 +15,7 @@ def align_words(
     `layers` holds each layer's `(B, H, T, S)` weights. Words are separated by spaces.
     """
     weights = tf.cast(tf.reduce_mean(tf.stack(layers), axis=[0, 2]), tf.float32)  # (B, T, S)
-    task = tf.size(tokenizers[0]._tokenize(tf.constant([tokenizers[0].task_prefix])).flat_values)
+    task = tf.size(tokenizers[0].tokenize(tf.constant([tokenizers[0].task_prefix])).flat_values)
     source = _membership(texts[0], tokenizers[0], tf.shape(weights)[2], skip=task)
     target = _membership(texts[1], tokenizers[1], tf.shape(weights)[1], skip=0)
     between_words = tf.matmul(target, weights, transpose_a=True) @ source
@@ -28,7 +28,7 @@ def _membership(
 ) -> tf.Tensor:
     """`(B, length, words)`: 1 where a piece belongs to a word. The first `skip` belong to none."""
     words = tf.strings.split(texts)
-    pieces = tokenizer._tokenize(words.flat_values).row_lengths()  # no piece spans two words
+    pieces = tokenizer.tokenize(words.flat_values).row_lengths()  # no piece spans two words
     pieces = tf.cast(words.with_flat_values(pieces).to_tensor(), tf.int32)
     ends = skip + tf.cumsum(pieces, axis=1)[:, None, :]
     place = tf.range(length)[:, None]

@@ -54,7 +54,7 @@ def export_ctranslate2(run: runs.Run, path: Path, quantization: str | None = Non
     spec.config.add_source_eos = True
     spec.config.bos_token = spec.config.decoder_start_token = pieces[model.start_id]
     spec.config.eos_token = pieces[model.end_id]
-    spec.config.unk_token = pieces[target._processor.unk_id()]
+    spec.config.unk_token = pieces[target.unknown_id]
     spec.config.layer_norm_epsilon = model.layer_norm_epsilon
     spec.validate()
     spec.optimize(quantization=quantization)
@@ -125,5 +125,5 @@ def _copy_norm(spec: Any, norm: Any) -> None:
 
 
 def _pieces(tokenizer: Tokenizer, size: int) -> list[str]:
-    known = tokenizer._processor.id_to_piece(list(range(tokenizer.vocabulary_size)))
+    known = tokenizer.piece_names()
     return [*known, *(f"<unused_{index}>" for index in range(len(known), size))]

@@ -154,7 +154,7 @@ class TextGraph:
                 scored=self._scored(source_ids, option("shortlist", shortlist, False), prefix),
                 constraint=prefixes,
             )
-        texts = self.target_tokenizer._detokenize(tf.reshape(ids, [-1, tf.shape(ids)[2]]))
+        texts = self.target_tokenizer.detokenize(tf.reshape(ids, [-1, tf.shape(ids)[2]]))
         capped = ~tf.reduce_any(ids == self.model.end_id, axis=2)
         blank = blank[:, None]
         outputs = {
@@ -193,9 +193,9 @@ class TextGraph:
         self, texts: tf.Tensor, tokenizer: Tokenizer, source: bool
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Padded ids within the limit, `(B, S)`, and whether each text had to be cut for that."""
-        ids = tokenizer._tokenize(tf.strings.substr(texts, 0, MAX_INPUT_BYTES), source)
+        ids = tokenizer.tokenize(tf.strings.substr(texts, 0, MAX_INPUT_BYTES), source)
         cut = (ids.row_lengths() >= self.input_limit) | (tf.strings.length(texts) > MAX_INPUT_BYTES)
-        ids = tokenizer._with_end(ids[:, : self.input_limit - 1])
+        ids = tokenizer.with_end(ids[:, : self.input_limit - 1])
         return ids.to_tensor(self.model.pad_id), cut
 
     def _teacher_forcing(self, source: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, ...]:

@@ -53,7 +53,7 @@ def save(graph: TextGraph, path: Path) -> None:
     # Only what the functions read is tracked, so no optimiser state or second copy is stored.
     root = tf.Module()
     root.weights = [weight.value for weight in graph.model.weights]
-    root.tokenizers = [graph.source_tokenizer._ops, graph.target_tokenizer._ops]
+    root.tokenizers = [graph.source_tokenizer.pieces, graph.target_tokenizer.pieces]
     root.output_kernel = graph.output_kernel
     with atomic_folder(path) as draft:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)

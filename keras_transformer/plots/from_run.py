@@ -47,7 +47,7 @@ def attention_maps(run: runs.Run, text: str) -> tuple[str, dict[str, AttentionMa
 
 def _labels(tokenizer: Tokenizer, ids: list[int]) -> tuple[list[str], np.ndarray]:
     """Labels, and which ids each covers: one piece, or the byte pieces of one character."""
-    spellings = dict(enumerate(tokenizer._piece_bytes()))
+    spellings = dict(enumerate(tokenizer.piece_bytes()))
     spellings |= {tokenizer.start_id: b" <s>", tokenizer.end_id: b" </s>"}
     groups: list[bytes] = []
     owners = []

@@ -71,7 +71,7 @@ def save_tokenizers(folder: Path, vocabulary: Vocabulary) -> None:
     ):
         if tokenizer is not None:
             with atomic_file(folder / name) as draft:
-                tokenizer.save(draft)
+                tokenizer.replace(task_prefix="").save(draft)
 
 
 def write_config(folder: Path, config: dict[str, Any]) -> None:

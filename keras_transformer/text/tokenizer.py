@@ -1,158 +1,242 @@
 """Text to ids and back, with the same TensorFlow ops in training and in the exported graph."""
 
-import io
+import base64
+import dataclasses
 import itertools
 import os
-import re
-import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
+import keras
 import numpy as np
-import sentencepiece
 import tensorflow as tf
 import tensorflow_text
+from google.protobuf.message import DecodeError
 
+from keras_transformer._common import register
 from keras_transformer.errors import InputError
+from keras_transformer.text import vocabulary_file
+from keras_transformer.text.facts import Facts, record_texts
+from keras_transformer.text.inputs import each_text
+from keras_transformer.text.pieces import KerasWords, Pieces, SentencePieces
 
 # Every character that Python or a terminal would take for the end of a line, and NUL.
 _LINE_BREAKS = r"[\x{0}\n\x{b}\f\r\x{1c}-\x{1e}\x{85}\x{2028}\x{2029}]"
 _SPACES = rf"{_LINE_BREAKS}|\t"
-_TRAINER_LINE_CHARACTERS = 1000  # SentencePiece skips lines of over 4,192 bytes
 
 
-class Tokenizer:
-    """A SentencePiece vocabulary.
+@register
+class Tokenizer(keras.layers.Layer):
+    """A vocabulary, and a Keras layer from strings `(B,)` to padded ids `(B, T)`.
+
+    Make one with `train`, `load` or `from_keras`.
 
     Args:
         model: The bytes of a SentencePiece model that has pad and end ids.
-        task_prefix: What `encode` puts before every text, as T5 needs of its sources. `save` does
-            not store it.
+        task_prefix: What is put before every source text, as T5 needs. By default, the stored one.
+        facts: What is known of the texts that it was trained on. By default, the stored ones.
 
     >>> tokenizer = Tokenizer.train(["a small corpus", "of two lines"], vocabulary_size=300)
     >>> tokenizer.decode(tokenizer.encode("two small 🐕"))
     'two small 🐕'
+    >>> tokenizer.decode(tokenizer(["two", "small lines"]))
+    ['two', 'small lines']
     """
 
-    def __init__(self, model: bytes, *, task_prefix: str = "") -> None:
-        if task_prefix and not task_prefix[-1].isspace():  # or it would run into the first word
-            task_prefix += " "
-        self._model, self.task_prefix = model, task_prefix
-        try:
-            self._processor = pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
-        except (RuntimeError, OSError) as error:
-            raise InputError("This is not a SentencePiece model.") from error
-        self.vocabulary_size: int = pieces.get_piece_size()
-        self.pad_id: int = pieces.pad_id()
-        self.end_id: int = pieces.eos_id()
-        self.start_id: int = pieces.bos_id() if pieces.bos_id() >= 0 else self.pad_id
-        if min(self.pad_id, self.end_id) < 0:
-            raise InputError(
-                "This SentencePiece model has no pad id or no end id. Train it with `pad_id=0, "
-                "unk_id=1, bos_id=2, eos_id=3`, or use `Tokenizer.train`."
-            )
-        self._ops = tensorflow_text.SentencepieceTokenizer(model)
+    def __init__(
+        self,
+        model: bytes | Pieces,
+        *,
+        task_prefix: str | None = None,
+        facts: Facts | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        pieces, stored_prefix, stored_facts = _open(model)
+        prefix = stored_prefix if task_prefix is None else task_prefix
+        # A prefix ends with a space, or it would run into the first word.
+        self.task_prefix = prefix if not prefix or prefix[-1].isspace() else prefix + " "
+        self.pieces, self.facts = pieces, facts or stored_facts
+        self.vocabulary_size, self.row_length = pieces.size, pieces.row_length
+        self.pad_id, self.unknown_id = pieces.pad_id, pieces.unknown_id
+        # None only where `from_keras` was given no such word, which will do for sources.
+        self.start_id: Any = pieces.start_id
+        self.end_id: Any = pieces.end_id
+        self.supports_jit, self.built = False, True
 
     @classmethod
-    def train(cls, texts: Iterable[str], vocabulary_size: int = 8000) -> Self:
+    def train(cls, texts: Iterable[str], vocabulary_size: int = 8000) -> "Tokenizer":
         """Learn byte-pair pieces. A small corpus may give fewer than `vocabulary_size`."""
-        if isinstance(texts, str):
-            raise InputError("`texts` is one string. Pass the sentences in a list.")
-        lines = list(_trainer_lines(texts))
-        if not lines:
-            raise InputError("There is no text to learn a vocabulary from.")
-        model = io.BytesIO()
-        try:
-            sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(lines),
-                model_writer=model,
-                model_type="bpe",
-                vocab_size=vocabulary_size,
-                hard_vocab_limit=False,
-                byte_fallback=True,  # so that no character is unknown
-                character_coverage=0.9999,
-                normalization_rule_name="identity",  # the default rewrites "m²" and "…"
-                pad_id=0,
-                unk_id=1,
-                bos_id=2,
-                eos_id=3,
-                minloglevel=2,
-            )
-        except RuntimeError as error:
-            needed = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
-            raise InputError(
-                f"A vocabulary of {vocabulary_size} pieces is too small: the corpus's characters "
-                f"and the 256 bytes need {needed[1]}. Raise `vocabulary_size`."
-                if needed
-                else f"No vocabulary of {vocabulary_size} pieces could be learned: {error}"
-            ) from error
-        return cls(model.getvalue())
+        texts = list(each_text(texts))
+        return record_texts(texts, cls(vocabulary_file.learn(texts, vocabulary_size)))
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str], *, task_prefix: str = "") -> Self:
+    def from_keras(
+        cls,
+        text_vectorization: keras.layers.TextVectorization,
+        start: str | None = None,
+        end: str | None = None,
+    ) -> Self:
+        """Wrap an adapted `TextVectorization`.
+
+        Args:
+            start: The word of its vocabulary that every target starts with.
+            end: The word that every target ends with. It is added to each text that is encoded,
+                so leave both out for sources that were trained without them.
+        """
+        return cls(KerasWords(text_vectorization, start, end))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], *, task_prefix: str | None = None) -> Self:
         try:
             return cls(Path(path).read_bytes(), task_prefix=task_prefix)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        Path(path).write_bytes(self._model)
+        """Write a SentencePiece model that also holds the task prefix and the facts."""
+        notes = dataclasses.asdict(self.facts) | {"task_prefix": self.task_prefix or None}
+        known = {name: value for name, value in notes.items() if value is not None}
+        Path(path).write_bytes(vocabulary_file.with_notes(self.model, known))
 
-    def encode(self, texts: str | Iterable[str]) -> Any:
-        """The ids of a text, ending with the end id; or a list of those for several texts."""
-        if isinstance(texts, str):
+    def replace(self, *, task_prefix: str | None = None, facts: Facts | None = None) -> Self:
+        """The same vocabulary with another prefix, or other facts."""
+        prefix = self.task_prefix if task_prefix is None else task_prefix
+        return type(self)(self.pieces, task_prefix=prefix, facts=facts or self.facts)
+
+    @property
+    def is_from_keras(self) -> bool:
+        return isinstance(self.pieces, KerasWords)
+
+    @property
+    def model(self) -> bytes:
+        """The SentencePiece model alone, without the prefix and the facts."""
+        if not isinstance(self.pieces, SentencePieces):
+            raise InputError(
+                "This tokenizer wraps a TextVectorization, so it has no SentencePiece model. Save "
+                "it as a layer of a Keras model, or save the TextVectorization."
+            )
+        return self.pieces.model
+
+    # In Python.
+
+    def encode(self, texts: Any) -> Any:
+        """The ids of a text, ending with the end id; or a list of those for several texts.
+
+        Inside a graph, this is the same as calling the layer.
+        """
+        if _is_symbolic(texts):
+            return self(texts)
+        if isinstance(texts, str | bytes) or (tf.is_tensor(texts) and texts.shape.rank == 0):
             return self.encode([texts])[0]
-        return [ids.tolist() for ids in self._encode_lazily(texts, source=True)]
+        return [ids.tolist() for ids in self.encode_lazily(texts, source=True)]
 
     def decode(self, ids: Any) -> Any:
         """The text of ids, up to the first end id; or a list of texts for a batch of ids."""
-        if len(ids) == 0 or not _is_sequence(ids[0]):
+        if isinstance(ids, tf.RaggedTensor):
+            ids = ids.to_tensor(-1)
+        if tf.is_symbolic_tensor(ids):
+            ids = tf.cast(ids, tf.int32)
+            return self.detokenize(ids[None])[0] if ids.shape.rank == 1 else self.detokenize(ids)
+        if keras.ops.is_tensor(ids):
+            ids = keras.ops.convert_to_numpy(ids)
+        if len(ids) == 0 or np.ndim(ids[0]) == 0:
             return self.decode([ids])[0]
         rows = tf.ragged.constant([list(map(int, row)) for row in ids], tf.int32, ragged_rank=1)
-        return [text.decode() for text in self._detokenize(rows.to_tensor(self.end_id)).numpy()]
+        return [text.decode() for text in self.detokenize(rows.to_tensor(-1)).numpy()]
 
-    # The rest is for this package alone.
-
-    def _encode_lazily(self, texts: Iterable[str], source: bool = False) -> Iterator[np.ndarray]:
-        remaining = iter(texts)
+    def encode_lazily(self, texts: Iterable[str], source: bool = False) -> Iterator[np.ndarray]:
+        """Each text's ids with the end id, for a stream of any length."""
+        remaining = each_text(texts)
         while chunk := list(itertools.islice(remaining, 5000)):
-            ids = self._with_end(self._tokenize(tf.constant(chunk, tf.string), source))
+            ids = self.with_end(self.tokenize(tf.constant(chunk, tf.string), source))
             flat, splits = ids.flat_values.numpy(), ids.row_splits.numpy().tolist()
             yield from (flat[start:end] for start, end in itertools.pairwise(splits))
 
-    def _tokenize(self, texts: tf.Tensor, source: bool = False) -> tf.RaggedTensor:
-        """Strings `(B,)` to ids `(B, None)`, without the end id."""
+    def piece_bytes(self) -> list[bytes]:
+        """What each id adds to a text. Special ids add nothing."""
+        return self.pieces.spellings()
+
+    def piece_names(self) -> list[str]:
+        """Each id's piece, as the vocabulary lists it."""
+        return self.pieces.names()
+
+    # In a graph.
+
+    def tokenize(self, texts: tf.Tensor, source: bool = False) -> tf.RaggedTensor:
+        """Strings `(B,)` to ids `(B, None)`, without the end id. A source gets the task prefix."""
         if source and self.task_prefix:
             texts = self.task_prefix + texts
-        return self._ops.tokenize(normalize(texts))
+        return self.pieces.split(normalize(texts))
 
-    def _with_end(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:
+    def with_end(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:
+        if self.end_id is None:
+            return ids
         return tf.concat([ids, tf.fill([ids.nrows(), 1], self.end_id)], axis=1)
 
-    def _detokenize(self, ids: tf.Tensor) -> tf.Tensor:
+    def pad(self, ids: tf.RaggedTensor) -> tf.Tensor:
+        """`(B, T)`, where T is at least 1, and at least `row_length`."""
+        ids = ids.to_tensor(self.pad_id)
+        missing = tf.maximum((self.row_length or 1) - tf.shape(ids)[1], 0)
+        return tf.pad(ids, [[0, 0], [0, missing]], constant_values=self.pad_id)
+
+    def detokenize(self, ids: tf.Tensor) -> tf.Tensor:
         """Ids `(B, T)` to one line of UTF-8 each. Ids that have no piece are left out."""
-        before_end = tf.cumsum(tf.cast(ids == self.end_id, tf.int32), axis=1) == 0
-        kept = before_end & (ids >= 0) & (ids < self.vocabulary_size)
+        kept = (ids >= 0) & (ids < self.vocabulary_size)
+        if self.end_id is not None:
+            kept &= tf.cumsum(tf.cast(ids == self.end_id, tf.int32), axis=1) == 0
         lengths = tf.math.count_nonzero(kept, axis=1)
         rows = tf.RaggedTensor.from_row_lengths(
             tf.gather_nd(ids, tf.where(kept)), lengths, validate=False
         )
-        texts = tf.strings.regex_replace(self._ops.detokenize(rows), _LINE_BREAKS, " ")
+        texts = tf.strings.regex_replace(self.pieces.join(rows), _LINE_BREAKS, " ")
         return tf.strings.strip(texts)
 
-    def _piece_bytes(self) -> list[bytes]:
-        """What each id adds to a text. Special ids add nothing."""
-        pieces = self._processor
+    # As a layer.
 
-        def spell(index: int) -> bytes:
-            piece = pieces.id_to_piece(index)
-            if pieces.is_byte(index):
-                return bytes([int(piece[1:-1], 16)])
-            special = pieces.is_control(index) or pieces.is_unknown(index)
-            return b"" if special else piece.replace("▁", " ").encode()
+    def __call__(self, texts: Any, **kwargs: Any) -> Any:
+        # Keras would make the strings a tensor of its backend, and only TensorFlow has those.
+        if isinstance(texts, keras.KerasTensor):
+            return super().__call__(texts, **kwargs)
+        return self.call(texts)
 
-        return [spell(index) for index in range(self.vocabulary_size)]
+    def call(self, texts: Any) -> tf.Tensor:
+        if not tf.is_tensor(texts):
+            texts = texts if isinstance(texts, str | bytes) else list(each_text(_column(texts)))
+            texts = tf.constant(texts, tf.string)
+        shape = self.compute_output_spec(texts).shape
+        ids = self.pad(self.with_end(self.tokenize(tf.reshape(texts, [-1]), source=True)))
+        ids = ids[:, : self.row_length]  # a TextVectorization's own `output_sequence_length`
+        return tf.ensure_shape(ids[0] if len(shape) == 1 else ids, shape)
+
+    def compute_output_spec(self, texts: Any) -> keras.KerasTensor:
+        if texts.dtype not in ("string", tf.string) or tuple(texts.shape[1:]) not in ((), (1,)):
+            raise InputError(
+                f"A tokenizer takes one string for each row, but got {texts.dtype} of shape "
+                f'{tuple(texts.shape)}. Use `keras.Input((), dtype="string")`.'
+            )
+        return keras.KerasTensor(self.compute_output_shape(texts.shape), "int32")
+
+    def compute_output_shape(self, input_shape: Any) -> tuple[int | None, ...]:
+        return (*input_shape[:1], self.row_length)
+
+    def get_config(self) -> dict[str, Any]:
+        pieces = self.pieces
+        return {
+            "name": self.name,
+            "model": pieces.get_config()
+            if isinstance(pieces, KerasWords)
+            else base64.b64encode(self.model).decode(),
+            "task_prefix": self.task_prefix,
+            "facts": dataclasses.asdict(self.facts),
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        model = config["model"]
+        model = base64.b64decode(model) if isinstance(model, str) else KerasWords.from_config(model)
+        return cls(**{**config, "model": model, "facts": Facts(**config["facts"])})
 
 
 def normalize(texts: tf.Tensor) -> tf.Tensor:
@@ -161,12 +245,28 @@ def normalize(texts: tf.Tensor) -> tf.Tensor:
     return tf.strings.regex_replace(tensorflow_text.normalize_utf8(texts, "NFC"), _SPACES, " ")
 
 
-def _trainer_lines(texts: Iterable[str]) -> Iterator[str]:
-    for text in texts:
-        text = " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
-        for start in range(0, len(text), _TRAINER_LINE_CHARACTERS):
-            yield text[start : start + _TRAINER_LINE_CHARACTERS]
+def _open(model: object) -> tuple[Pieces, str, Facts]:
+    """The vocabulary, and the prefix and facts that were stored with it."""
+    if isinstance(model, SentencePieces | KerasWords):
+        return model, "", Facts()
+    if not isinstance(model, bytes):
+        raise InputError(
+            f"`model` must be the bytes of a SentencePiece model, but is {model!r:.80}. Open a "
+            "file with `Tokenizer.load`, and wrap a TextVectorization with `Tokenizer.from_keras`."
+        )
+    try:
+        model, notes = vocabulary_file.split_notes(model)
+        return SentencePieces(model), notes.pop("task_prefix", ""), Facts(**notes)
+    except InputError:
+        raise
+    except (DecodeError, RuntimeError, OSError, ValueError, TypeError) as error:
+        raise InputError("This is not a SentencePiece model, or it is damaged.") from error
 
 
-def _is_sequence(item: Any) -> bool:
-    return isinstance(item, list | tuple) or len(getattr(item, "shape", ())) > 0
+def _is_symbolic(value: object) -> bool:
+    return isinstance(value, keras.KerasTensor) or bool(tf.is_symbolic_tensor(value))
+
+
+def _column(texts: Any) -> Any:
+    """Keras's tutorials keep strings in arrays of shape `(B, 1)`."""
+    return texts[:, 0] if isinstance(texts, np.ndarray) and texts.shape[1:] == (1,) else texts

@@ -68,7 +68,7 @@ def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Voca
     source, target = vocabulary.tokenizers
     sizes = source.vocabulary_size, target.vocabulary_size
     pairs = zip(
-        source._encode_lazily(sources, source=True), target._encode_lazily(targets), strict=True
+        source.encode_lazily(sources, source=True), target.encode_lazily(targets), strict=True
     )
     lexicon = learn_lexicon(pairs, sizes)
     if known := vocabulary.lexicon:  # the parent's, which covers words that this corpus lacks

@@ -89,7 +89,7 @@ def test_ids_logits_and_greedy_output_are_transformers(name, request, pairs):
         list, zip(*sorted(pairs[:200], key=lambda pair: len(pair[0])), strict=True)
     )
     assert source.encode(sources) == their_tokenizer([prefix + text for text in sources]).input_ids
-    assert [ids.tolist() for ids in target._encode_lazily(references)] == their_tokenizer(
+    assert [ids.tolist() for ids in target.encode_lazily(references)] == their_tokenizer(
         text_target=references
     ).input_ids
 

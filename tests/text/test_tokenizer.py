@@ -1,8 +1,12 @@
 import io
+import pickle
 import unicodedata
 
+import keras
+import numpy as np
 import pytest
 import sentencepiece
+import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -69,3 +73,109 @@ def test_other_files_and_models_without_a_pad_id_are_refused():
         Tokenizer(model.getvalue())
     with pytest.raises(InputError, match="not a SentencePiece model"):
         Tokenizer(b"text")
+
+
+def test_the_file_keeps_the_prefix_and_the_facts(tokenizer, tmp_path):
+    path, prefix = tmp_path / "french.model", "translate English to French: "
+    tokenizer.replace(task_prefix=prefix).save(path)
+    loaded = Tokenizer.load(path)
+    assert loaded.encode("a dog") == tokenizer.encode(prefix + "a dog")
+    assert loaded.facts == tokenizer.facts and loaded.facts.longest
+    assert Tokenizer.load(path, task_prefix="").encode("a dog") == tokenizer.encode("a dog")
+    loaded.save(path)
+    assert Tokenizer.load(path).model == tokenizer.model
+
+
+class Frame(list):
+    columns = ("text",)
+
+
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [
+        (["a", None], "index 1 holds None"),
+        (["a", "b", float("nan")], "index 2 holds nan"),
+        (["\ud83d"], "index 0 is not valid UTF-8"),
+        ({"text": ["a dog"]}, "keys would be taken"),
+        (Frame(["text"]), "keys would be taken"),
+        (None, "not a list"),
+    ],
+)
+def test_what_is_not_texts_is_refused(tokenizer, texts, message):
+    for use in (tokenizer, tokenizer.encode, Tokenizer.train):
+        with pytest.raises(InputError, match=message):
+            use(texts)
+
+
+def test_a_path_in_place_of_the_bytes_names_load():
+    with pytest.raises(InputError, match=r"Tokenizer\.load"):
+        Tokenizer("file.model")
+
+
+TEXTS = ["the red dog", "", "a 🐕"]
+
+
+def padded(rows):
+    return keras.utils.pad_sequences(rows, padding="post").tolist()
+
+
+def test_it_works_in_a_dataset_and_on_tensors(tokenizer):
+    expected, texts = tokenizer.encode(TEXTS), tf.data.Dataset.from_tensor_slices(TEXTS)
+    for encode in (tokenizer, tokenizer.encode):
+        assert [ids.numpy().tolist() for ids in texts.map(encode)] == expected
+        assert texts.batch(3).map(encode).get_single_element().numpy().tolist() == padded(expected)
+    assert [text.numpy().decode() for text in texts.map(tokenizer).map(tokenizer.decode)] == TEXTS
+    assert tokenizer.encode(tf.constant(TEXTS)) == tokenizer.encode(np.array(TEXTS)) == expected
+    assert tokenizer.decode(tf.ragged.constant(expected)) == TEXTS
+    assert tokenizer(np.array(TEXTS)[:, None]).numpy().tolist() == padded(expected)
+
+
+@keras.saving.register_keras_serializable("tests")
+def keep_brackets(texts):
+    return tf.strings.regex_replace(tf.strings.lower(texts), r"[.,!]", "")
+
+
+def vectorization(**options):
+    layer = keras.layers.TextVectorization(standardize=keep_brackets, **options)
+    layer.adapt(["[start] The red dog. [end]", "[start] a dog [end]"])
+    return layer
+
+
+@pytest.mark.parametrize("kind", ["sentencepiece", "keras"])
+def test_a_model_that_holds_it_is_saved_pickled_and_exported(tokenizer, kind, tmp_path):
+    if kind == "keras":
+        tokenizer = Tokenizer.from_keras(vectorization(), "[start]", "[end]")
+    tokenizer = tokenizer.replace(task_prefix="a ")
+    expected, texts = padded(tokenizer.encode(TEXTS)), tf.constant(TEXTS)
+    inputs = keras.Input((), dtype="string")
+    model = keras.Model(inputs, tokenizer.encode(inputs))
+    assert model.predict(texts, verbose=0).tolist() == expected
+    model.save(tmp_path / "model.keras")
+    assert keras.saving.load_model(tmp_path / "model.keras")(texts).numpy().tolist() == expected
+    assert padded(pickle.loads(pickle.dumps(tokenizer)).encode(TEXTS)) == expected
+    model.export(tmp_path / "saved", verbose=False)
+    assert tf.saved_model.load(tmp_path / "saved").serve(texts).numpy().tolist() == expected
+
+
+@pytest.mark.parametrize("length", [None, 2, 7])
+def test_a_wrapped_text_vectorization_gives_its_own_ids(length):
+    layer, texts = vectorization(output_sequence_length=length), ["The RED cat!", "dog"]
+    wrapped = Tokenizer.from_keras(layer)
+    np.testing.assert_array_equal(wrapped(texts), layer(texts))
+    assert wrapped.decode(wrapped.encode(texts)) == ["the red", "dog"]  # whole, and with no [UNK]
+
+
+def test_the_start_and_end_words_are_never_text():
+    layer = vectorization()
+    wrapped = Tokenizer.from_keras(layer, "[start]", "[end]")
+    assert wrapped.encode("a dog") == layer(["a dog [end]"]).numpy()[0].tolist()
+    assert wrapped.decode(layer(["[start] a dog [end] red"])) == ["a dog"]
+    with pytest.raises(InputError, match="'<s>', which is not a word"):
+        Tokenizer.from_keras(layer, "<s>")
+    with pytest.raises(InputError, match="adapt"):
+        Tokenizer.from_keras(keras.layers.TextVectorization())
+
+
+def test_characters_are_joined_without_spaces():
+    wrapped = Tokenizer.from_keras(vectorization(split="character"))
+    assert wrapped.decode(wrapped.encode("a red dog")) == "a red dog"

@@ -1,0 +1,148 @@
+"""The two kinds of vocabulary behind `Tokenizer`: SentencePiece's, and Keras's."""
+
+from typing import Any, Protocol, Self
+
+import keras
+import sentencepiece
+import tensorflow as tf
+import tensorflow_text
+
+from keras_transformer.errors import InputError
+
+
+class Pieces(Protocol):
+    """A numbered vocabulary, with the TensorFlow ops that apply it."""
+
+    size: int
+    pad_id: int
+    unknown_id: int
+    start_id: int | None
+    end_id: int | None
+    row_length: int | None
+
+    def split(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """Strings `(B,)` to int32 ids `(B, None)`."""
+
+    def join(self, ids: tf.RaggedTensor) -> tf.Tensor:
+        """Ids `(B, None)` to strings `(B,)`."""
+
+    def names(self) -> list[str]:
+        """Each id's piece, as the vocabulary lists it."""
+
+    def spellings(self) -> list[bytes]:
+        """What each id adds to a text."""
+
+
+class SentencePieces(tf.Module):
+    def __init__(self, model: bytes) -> None:
+        super().__init__()
+        self.model = model
+        self._processor = pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+        self.size: int = pieces.get_piece_size()
+        if not self.size:
+            raise InputError("This is not a SentencePiece model: it has no pieces.")
+        self.pad_id: int = pieces.pad_id()
+        self.unknown_id: int = pieces.unk_id()
+        self.start_id: int | None = pieces.bos_id() if pieces.bos_id() >= 0 else self.pad_id
+        self.end_id: int | None = pieces.eos_id()
+        self.row_length: int | None = None
+        if min(self.pad_id, pieces.eos_id()) < 0:
+            raise InputError(
+                "This SentencePiece model has no pad id or no end id. Train it with `pad_id=0, "
+                "unk_id=1, bos_id=2, eos_id=3`, or use `Tokenizer.train`."
+            )
+        self._ops = tensorflow_text.SentencepieceTokenizer(model)
+
+    def split(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        return self._ops.tokenize(texts)
+
+    def join(self, ids: tf.RaggedTensor) -> tf.Tensor:
+        return self._ops.detokenize(ids)
+
+    def names(self) -> list[str]:
+        return list(self._processor.id_to_piece(list(range(self.size))))
+
+    def spellings(self) -> list[bytes]:
+        pieces = self._processor
+
+        def spell(index: int, name: str) -> bytes:
+            if pieces.is_byte(index):
+                return bytes([int(name[1:-1], 16)])
+            special = pieces.is_control(index) or pieces.is_unknown(index)
+            return b"" if special else name.replace("▁", " ").encode()
+
+        return [spell(index, name) for index, name in enumerate(self.names())]
+
+
+class KerasWords(tf.Module):
+    """The words, or characters, of a `TextVectorization`."""
+
+    def __init__(
+        self, layer: keras.layers.TextVectorization, start: str | None, end: str | None
+    ) -> None:
+        super().__init__()
+        if not isinstance(layer, keras.layers.TextVectorization):
+            raise InputError(f"Expected a TextVectorization, but got a {type(layer).__name__}.")
+        config = layer.get_config()
+        if config["output_mode"] != "int" or config["ngrams"] or config["split"] is None:
+            raise InputError(
+                "This TextVectorization does not give one id for each word. Make it with "
+                '`output_mode="int"`, a `split`, and no `ngrams`.'
+            )
+        self._words = tuple(map(str, layer.get_vocabulary()))
+        self.size, self.pad_id, self.unknown_id = len(self._words), 0, 1
+        if self.size <= 2:
+            raise InputError("This TextVectorization has no vocabulary yet. Call its `adapt`.")
+        self.start_id, self.end_id = self._find("start", start), self._find("end", end)
+        self.row_length: int | None = config["output_sequence_length"]
+        self._standardize, self._split = config["standardize"], config["split"]
+        self._separator = "" if self._split == "character" else " "
+        # A copy that cuts nothing, and that stays as it is if the original is adapted again.
+        self._layer = keras.layers.TextVectorization(
+            standardize=self._standardize, split=self._split, vocabulary=list(self._words[2:])
+        )
+
+    def split(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        ids = tf.cast(self._layer.call(texts), tf.int32)
+        return tf.RaggedTensor.from_tensor(ids, padding=self.pad_id)
+
+    def join(self, ids: tf.RaggedTensor) -> tf.Tensor:
+        words = tf.gather(tf.constant(self.spellings()), ids)
+        return tf.strings.reduce_join(words, axis=1)
+
+    def names(self) -> list[str]:
+        return list(self._words)
+
+    def spellings(self) -> list[bytes]:
+        special = self.pad_id, self.unknown_id, self.start_id, self.end_id
+        return [
+            b"" if index in special else (self._separator + word).encode()
+            for index, word in enumerate(self._words)
+        ]
+
+    def get_config(self) -> dict[str, Any]:
+        start, end = (i and self._words[i] for i in (self.start_id, self.end_id))
+        return {
+            "standardize": keras.saving.serialize_keras_object(self._standardize),
+            "split": keras.saving.serialize_keras_object(self._split),
+            "vocabulary": list(self._words[2:]),
+            "output_sequence_length": self.row_length,
+            "start": start,
+            "end": end,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        options = dict(config)
+        start, end = options.pop("start"), options.pop("end")
+        for name in ("standardize", "split"):
+            options[name] = keras.saving.deserialize_keras_object(options[name])
+        return cls(keras.layers.TextVectorization(**options), start, end)
+
+    def _find(self, name: str, word: str | None) -> int | None:
+        if word is not None and word not in self._words[2:]:
+            raise InputError(
+                f"`{name}` is {word!r}, which is not a word of this vocabulary. Give it as "
+                '`get_vocabulary()` lists it: by default, "[start]" is standardised to "start".'
+            )
+        return None if word is None else self._words.index(word)

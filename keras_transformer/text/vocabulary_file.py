@@ -1,0 +1,75 @@
+"""Learning a SentencePiece model, and keeping notes in its file."""
+
+import io
+import json
+import re
+import unicodedata
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import sentencepiece
+from sentencepiece.sentencepiece_model_pb2 import ModelProto
+
+from keras_transformer.errors import InputError
+
+_TRAINER_LINE_CHARACTERS = 1000  # SentencePiece skips lines of over 4,192 bytes
+# The notes stand in the list of what the model was trained on, which SentencePiece never reads.
+_NOTES = "keras_transformer:"
+
+
+def learn(texts: Iterable[str], vocabulary_size: int) -> bytes:
+    """A model of byte-pair pieces."""
+    lines = list(_trainer_lines(texts))
+    if not lines:
+        raise InputError("There is no text to learn a vocabulary from.")
+    model = io.BytesIO()
+    try:
+        sentencepiece.SentencePieceTrainer.train(
+            sentence_iterator=iter(lines),
+            model_writer=model,
+            model_type="bpe",
+            vocab_size=vocabulary_size,
+            hard_vocab_limit=False,
+            byte_fallback=True,  # so that no character is unknown
+            character_coverage=0.9999,
+            normalization_rule_name="identity",  # the default rewrites "m²" and "…"
+            pad_id=0,
+            unk_id=1,
+            bos_id=2,
+            eos_id=3,
+            minloglevel=2,
+        )
+    except (RuntimeError, ValueError) as error:
+        needed = re.search(r"required_chars\. \d+ vs (\d+)", str(error))
+        raise InputError(
+            f"A vocabulary of {vocabulary_size} pieces is too small: the corpus's characters "
+            f"and the 256 bytes need {needed[1]}. Raise `vocabulary_size`."
+            if needed
+            else f"No vocabulary of {vocabulary_size} pieces could be learned: {error}"
+        ) from error
+    return model.getvalue()
+
+
+def with_notes(model: bytes, notes: dict[str, Any]) -> bytes:
+    if not notes:
+        return model
+    proto = ModelProto.FromString(model)
+    proto.trainer_spec.input.append(_NOTES + json.dumps(notes, ensure_ascii=False))
+    return bytes(proto.SerializeToString())
+
+
+def split_notes(stored: bytes) -> tuple[bytes, dict[str, Any]]:
+    """The model and the notes that `with_notes` was given."""
+    proto = ModelProto.FromString(stored)
+    inputs = proto.trainer_spec.input
+    if not (inputs and inputs[-1].startswith(_NOTES)):
+        return stored, {}
+    notes = json.loads(inputs.pop().removeprefix(_NOTES))
+    return bytes(proto.SerializeToString()), dict(notes)
+
+
+def _trainer_lines(texts: Iterable[str]) -> Iterator[str]:
+    for text in texts:
+        text = " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
+        for start in range(0, len(text), _TRAINER_LINE_CHARACTERS):
+            yield text[start : start + _TRAINER_LINE_CHARACTERS]
