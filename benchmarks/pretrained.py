@@ -27,7 +27,7 @@ if __name__ == "__main__":
 
     theirs = {
         "checkpoint": "google-t5/t5-small",
-        "prefix": runs.read_config(arguments.run)["task_prefix"],
+        "prefix": runs.RunFolder(arguments.run).read_config().task_prefix,
     }
     workers = {
         "Ours": Worker("decode_ours", command_line=True, run=arguments.run, lines=lines),

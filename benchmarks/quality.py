@@ -30,11 +30,11 @@ def tokenized_bleu(translations, references):
 
 def cost(folder):
     """Parameters, epochs and the seconds of each, if the folder is a run that trained."""
-    if not (folder / runs.HISTORY).exists():
+    if not (folder / "history.csv").exists():
         return ["", "", ""]
-    with (folder / runs.HISTORY).open() as file:
+    with (folder / "history.csv").open() as file:
         seconds = [float(row["seconds"]) for row in csv.DictReader(file)]
-    parameters = runs.load(folder).model.count_params()
+    parameters = runs.RunFolder(folder).load().model.count_params()
     return [f"{parameters:,}", len(seconds), f"{sum(seconds):.0f} (fastest {min(seconds):.0f})"]
 
 

@@ -25,7 +25,7 @@ ROUNDS = 7  # On a shared host, one round can be a third slower than the next.
 
 
 def training(run, data, preset, steps, rounds):
-    tokenizer, ids = runs.load_vocabulary(run).tokenizer, WORK / "ids.json"
+    tokenizer, ids = runs.RunFolder(run).read_vocabulary().tokenizer, WORK / "ids.json"
     sides = [tokenizer.encode(side) for side in zip(*multi30k.read(data, "train"), strict=True)]
     ids.write_text(json.dumps(list(zip(*sides, strict=True))))
     ours = {"run": run, "data": data, "preset": preset, "steps": steps}
@@ -83,7 +83,7 @@ def operations_a_token(shape, scored_ids, sources_a_target):
 
 def decoding(run, data, rounds):
     sources, references = zip(*multi30k.read(data, "val"), strict=True)
-    lines, loaded = WORK / "lines.txt", runs.load(run)
+    lines, loaded = WORK / "lines.txt", runs.RunFolder(run).load()
     lines.write_text("\n".join(sources) + "\n", encoding="utf-8")
     ours = {"run": run, "lines": lines}
     workers = {

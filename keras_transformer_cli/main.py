@@ -1,11 +1,14 @@
 """The entry point: the list of commands, and what becomes of a user's mistake."""
 
+import errno
 import sys
 
 import typer
 
 from keras_transformer_cli import models, plot, process, serve, train, translate
 from keras_transformer_cli.options import UsageError
+
+_MISTAKE, _TRY_AGAIN = 2, 75  # exit statuses; 75 is EX_TEMPFAIL in sysexits.h
 
 # What to install, by the module that an optional feature failed to import.
 _EXTRAS = {
@@ -40,7 +43,13 @@ def main() -> None:
         if (message := _mistake(error)) is None:
             raise
         print(f"Error: {message}", file=sys.stderr)
-        sys.exit(2)
+        sys.exit(_TRY_AGAIN if _is_temporary(error) else _MISTAKE)
+
+
+def _is_temporary(error: Exception) -> bool:
+    library = sys.modules.get("keras_transformer.errors")
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    return is_full or bool(library and isinstance(error, library.TemporaryError))
 
 
 def _mistake(error: Exception) -> str | None:

@@ -35,7 +35,7 @@ def export(
     from keras_transformer import runs
     from keras_transformer.exporting import saved_model
 
-    run = runs.load(model)
+    run = runs.RunFolder(model).load()
     if format == Format.ctranslate2:
         from keras_transformer.exporting.ctranslate import export_ctranslate2
 

@@ -64,7 +64,7 @@ def _attention_picture(model: Path, text: str, kind: str, as_page: bool) -> Any:
     from keras_transformer import plots, runs
     from keras_transformer.plots import from_run
 
-    translation, maps = from_run.attention_maps(runs.load(model), text)
+    translation, maps = from_run.attention_maps(runs.RunFolder(model).load(), text)
     if kind not in maps:
         raise UsageError(f"This model has no {kind} attention, only {', '.join(maps)}.")
     print(translation)
@@ -79,7 +79,9 @@ def _run_picture(model: Path, subject: Subject) -> Any:
     from keras_transformer.training.optimizers import planned_rates
 
     if subject == Subject.positions:
-        return plots.plot_positional_encoding(from_run.positional_encoding(runs.load(model)))
+        return plots.plot_positional_encoding(
+            from_run.positional_encoding(runs.RunFolder(model).load())
+        )
     if subject == Subject.history:
-        return plots.plot_history(from_run.history(model))
+        return plots.plot_history(runs.RunFolder(model).read_history())
     return plots.plot_schedule(planned_rates(model))

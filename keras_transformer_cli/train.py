@@ -85,7 +85,7 @@ def train(
     settings = (_read_config(config) if config else {}) | flags
     preset_in_file = settings.pop("preset", None)
     preset = preset or preset_in_file
-    if _is_recurrent(preset, init_from):
+    if _is_recurrent(preset, out, init_from):
         process.tune_for_recurrence()
     training: Pairs
     validation: Pairs | None = None
@@ -109,12 +109,16 @@ def train(
     )
 
 
-def _is_recurrent(preset: str | None, init_from: Path | None) -> bool:
-    from keras_transformer import runs
+def _is_recurrent(preset: str | None, *folders: Path | None) -> bool:
+    """By the first of `folders` that is a run, or else by the preset."""
     from keras_transformer.models import RecurrentSeq2Seq
+    from keras_transformer.runs import RunFolder
+    from keras_transformer.runs.config import TrainedConfig
 
-    if init_from:
-        return runs.read_config(init_from).get("model") == RecurrentSeq2Seq.__name__
+    for folder in map(RunFolder, filter(None, folders)):
+        if folder.is_run:
+            config = folder.read_config()
+            return isinstance(config, TrainedConfig) and config.model == RecurrentSeq2Seq.__name__
     return preset in RecurrentSeq2Seq.presets
 
 

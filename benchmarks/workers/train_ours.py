@@ -25,7 +25,7 @@ from keras_transformer.runs.settings import resolve
 from keras_transformer.training.devices import find_cluster
 from keras_transformer.training.run import make_trainer
 
-vocabulary = runs.load_vocabulary(Path(job["run"]))
+vocabulary = runs.RunFolder(Path(job["run"])).read_vocabulary()
 shards = Shards(
     multi30k.read(Path(job["data"]), "train"), vocabulary.tokenizers, packed=True, max_length=256
 )

@@ -60,7 +60,7 @@ def export_ctranslate2(run: runs.Run, path: Path, quantization: str | None = Non
     spec.optimize(quantization=quantization)
     with atomic_folder(path) as draft:
         spec.save(str(draft))
-        runs.save_tokenizers(draft, vocabulary)
+        vocabulary.save_tokenizers(draft)
 
 
 def _expressible(model: Any) -> Transformer:

@@ -38,8 +38,8 @@ def add_version(graph: TextGraph, folder: Path) -> Path:
     """Write the next numbered version in `folder`, and return its path."""
     if (folder / "saved_model.pb").exists():
         raise InputError(f"{folder} is a SavedModel itself. Name a folder for numbered versions.")
-    if runs.is_run(folder):  # a version here would hide those that training adds later
-        raise InputError(f"{folder} is a run. Its versions belong in {folder / runs.SAVED_MODELS}.")
+    if (run := runs.RunFolder(folder)).is_run:  # a version here would hide training's later ones
+        raise InputError(f"{folder} is a run. Its versions belong in {run.saved_models}.")
     path = folder / str(max(versions(folder), default=0) + 1)
     save(graph, path)
     return path

@@ -1,12 +1,8 @@
 """The arrays to plot, taken from a run folder."""
 
-import csv
-from pathlib import Path
-
 import numpy as np
 
 from keras_transformer import runs
-from keras_transformer.data.lines import read_lines
 from keras_transformer.decoding.search import beam_search
 from keras_transformer.errors import InputError
 from keras_transformer.plots.attention import AttentionMap
@@ -68,14 +64,3 @@ def positional_encoding(run: runs.Run) -> np.ndarray:
         raise InputError("This model adds no positional encoding to its embeddings.")
     length = min(100, run.model.max_positions or 100)
     return np.asarray(layer(np.zeros((1, length, run.model.hidden_dim), "float32"))[0])
-
-
-def history(folder: Path) -> dict[str, list[float]]:
-    runs.read_config(folder)
-    rows = list(csv.DictReader(read_lines(folder / runs.HISTORY)))
-    try:
-        return {name: [float(row[name]) for row in rows] for name in rows[0]}
-    except (ValueError, TypeError, IndexError) as error:
-        raise InputError(
-            f"{folder / runs.HISTORY} is not the table that training wrote."
-        ) from error

@@ -17,9 +17,8 @@ def import_checkpoint(name: str, out: Path, *, prefix: str = "") -> None:
     require_unused(out)
     run = read_checkpoint(name, prefix=prefix)
     with atomic_folder(out) as draft:
-        runs.create(draft, run.vocabulary, imported_from=name)
-        runs.save_model(draft, run.model)
-        saved_model.add_version(saved_model.graph_of(run), draft / runs.SAVED_MODELS)
+        runs.RunFolder(draft).create_imported(run, imported_from=name)
+        saved_model.add_version(saved_model.graph_of(run), runs.RunFolder(draft).saved_models)
 
 
 def read_checkpoint(name: str, *, prefix: str = "") -> runs.Run:

@@ -3,7 +3,7 @@
 import difflib
 import inspect
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import pydantic
 from pydantic import Field, PositiveInt
@@ -13,22 +13,29 @@ from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from keras_transformer.models.base import TranslationModel
 
 _Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+_VocabularySize = Annotated[int, Field(gt=0, le=1_000_000)]
+_Tokens = Annotated[int, Field(gt=0, le=10_000_000)]
+
+MODELS: dict[str, type[TranslationModel]] = {
+    "Transformer": Transformer,
+    "RecurrentSeq2Seq": RecurrentSeq2Seq,
+}
 
 
 class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     """How to train; docs/settings.md explains each setting.
 
-    A run that was stored before a setting existed gets its default, so that must change nothing.
+    A run in format 1 gets the default of a setting that it lacks, so that must change nothing.
     """
 
     epochs: PositiveInt = 8
     max_steps: PositiveInt | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    vocabulary_size: PositiveInt = 8000
-    target_vocabulary_size: PositiveInt | None = None
+    vocabulary_size: _VocabularySize = 8000
+    target_vocabulary_size: _VocabularySize | None = None
     max_length: Annotated[int, Field(ge=2, le=4096)] = 256
-    batch_tokens: PositiveInt = 2240
-    micro_batch_tokens: PositiveInt | None = None
+    batch_tokens: _Tokens = 2240
+    micro_batch_tokens: _Tokens | None = None
     optimizer: Literal["muon", "adam", "sgd"] = "muon"
     schedule: Literal["linear", "paper"] = "linear"
     learning_rate: Annotated[_Weight, Field(gt=0)] | None = 5e-3
@@ -88,6 +95,10 @@ _NOT_SETTINGS = {"self", "kwargs", "pad_id", "start_id", "end_id", *Recipe.model
 # A trained model's weights still mean the same when these change.
 _ADJUSTABLE = {"dropout", "attention_dropout", "sliding_window"}
 
+_EXTENDABLE = {"epochs", "max_steps", "patience"}  # raising one of these lets a run go on
+EXPORT_KEYS = {"export", "average_checkpoints"}  # these are no part of a run's identity
+_MOST_LAYERS, _LARGEST_NUMBER = 1000, 10**9
+
 
 class Settings(NamedTuple):
     model_class: type[TranslationModel]
@@ -96,6 +107,42 @@ class Settings(NamedTuple):
 
     def flat(self) -> dict[str, Any]:
         return {**self.model, **self.recipe.model_dump()}
+
+    @classmethod
+    def from_flat(cls, model: str, flat: Mapping[str, Any]) -> Self:
+        """The settings that a run has stored, which must be all of them."""
+        if missing := [key for key in defaults(MODELS[model]) if key not in flat]:
+            raise InputError(f"`settings` lacks `{'`, `'.join(missing)}`.")
+        return cls(MODELS[model], {}, Recipe()).changed(flat)
+
+    def changed(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with flat `changes`, which may be strings."""
+        parameters = model_parameters(self.model_class)
+        model, recipe = dict(self.model), dict(self.recipe)
+        for key, raw in changes.items():
+            if key in parameters:
+                model[key] = _parse(key, raw, parameters[key].annotation)
+            elif key in recipe:
+                recipe[key] = _parse(key, raw, Recipe.model_fields[key].rebuild_annotation())
+            else:
+                (nearest,) = difflib.get_close_matches(key, [*parameters, *recipe], 1, cutoff=0)
+                raise InputError(
+                    f"A {self.model_class.__name__} run has no setting `{key}`. Did you mean "
+                    f"`{nearest}`?"
+                )
+        return type(self)(self.model_class, model, Recipe(**recipe))
+
+    def differences(self, stored: "Settings") -> list[str]:
+        """What keeps a run that began with `stored` from going on with these."""
+        if self.model_class is not stored.model_class:
+            return [f"the model was a {stored.model_class.__name__}"]
+        recorded, found = stored.flat(), []
+        for key, now in self.flat().items():
+            before = recorded[key]
+            extended = key in _EXTENDABLE and before is not None and (now is None or now > before)
+            if now != before and not extended and key not in EXPORT_KEYS:
+                found.append(f"`{key}` was {before!r} and is now {now!r}")
+        return found
 
 
 def resolve(
@@ -113,34 +160,20 @@ def resolve(
         model_class, shape = type(parent), parent.get_config()
     parameters = model_parameters(model_class)
     model = {name: shape.get(name, parameter.default) for name, parameter in parameters.items()}
-    recipe = dict(RECIPES[preset] if preset else FINE_TUNING)
-
-    for key, raw in changes.items():
-        if key in parameters:
-            value = _parse(key, raw, parameters[key].annotation)
-            if parent is not None and key not in _ADJUSTABLE and value != model[key]:
-                raise InputError(
-                    f"`{key}` is {model[key]!r} in the model to fine-tune, and cannot change."
-                )
-            model[key] = value
-        elif key in Recipe.model_fields:
-            if parent is not None and key.endswith("vocabulary_size"):
-                raise InputError(
-                    f"`{key}` cannot be set: fine-tuning keeps the model's vocabulary."
-                )
-            recipe[key] = _parse(key, raw, Recipe.model_fields[key].rebuild_annotation())
-        else:
-            nearest = difflib.get_close_matches(
-                key, [*parameters, *Recipe.model_fields], 1, cutoff=0
-            )
+    recipe = Recipe(**RECIPES[preset] if preset else FINE_TUNING)
+    settings = Settings(model_class, model, recipe).changed(changes)
+    for key in changes if parent else ():
+        if key.endswith("vocabulary_size"):
+            raise InputError(f"`{key}` cannot be set: fine-tuning keeps the model's vocabulary.")
+        if key in model and key not in _ADJUSTABLE and settings.model[key] != model[key]:
             raise InputError(
-                f"A {model_class.__name__} run has no setting `{key}`. Did you mean `{nearest[0]}`?"
+                f"`{key}` is {model[key]!r} in the model to fine-tune, and cannot change."
             )
-    return Settings(model_class, model, Recipe(**recipe))
+    return settings
 
 
 def defaults(model_class: type[TranslationModel]) -> dict[str, Any]:
-    """Each setting's value in a run that was stored before the setting existed."""
+    """Every key of a run of this class, with the value that no preset has changed."""
     model = {name: parameter.default for name, parameter in model_parameters(model_class).items()}
     return model | Recipe().model_dump()
 
@@ -158,4 +191,7 @@ def _parse(key: str, raw: Any, annotation: Any) -> Any:
         raise InputError(f"`{key}` cannot be {raw!r}. {error.errors()[0]['msg']}.") from None
     if isinstance(raw, bool) and not isinstance(parsed, bool):
         raise InputError(f"`{key}` cannot be {raw!r}. Input should be a number.")
+    largest = _MOST_LAYERS if key.endswith("_layers") else _LARGEST_NUMBER
+    if key != "seed" and isinstance(parsed, int) and parsed > largest:
+        raise InputError(f"`{key}` cannot be {raw!r}. Input should be at most {largest:,}.")
     return parsed

@@ -19,6 +19,10 @@ class Cluster(NamedTuple):
     worker: int = 0  # worker 0 is the chief, and the only one that writes
     workers: int = 1
 
+    @property
+    def is_chief(self) -> bool:
+        return self.worker == 0
+
 
 def find_cluster() -> Cluster:
     """The machines in `TF_CONFIG`; else every GPU, or every logical CPU, if there are several."""

@@ -14,8 +14,8 @@ import keras
 from keras_transformer.data.batches import Batches
 from keras_transformer.errors import InputError
 from keras_transformer.progress import bar, notice
+from keras_transformer.runs.progress import Progress
 from keras_transformer.runs.settings import Recipe
-from keras_transformer.training.checkpoints import Checkpoints, Progress
 from keras_transformer.training.records import Records
 from keras_transformer.training.trainer import Trainer
 from keras_transformer.training.validation import Validation
@@ -28,18 +28,6 @@ def total_steps(recipe: Recipe, batches: Batches) -> int:
     return min(steps, recipe.max_steps or steps)
 
 
-def limits_reached(progress: Progress, recipe: Recipe) -> list[str]:
-    """The settings that end the run here. An epoch under way is finished first."""
-    epochs = len(progress.history)
-    counts = {
-        "epochs": epochs,
-        "max_steps": progress.step,
-        "patience": epochs - progress.best_epoch,
-    }
-    reached = [key for key, count in counts.items() if count >= (getattr(recipe, key) or math.inf)]
-    return [] if progress.epoch_step else reached
-
-
 class Epochs(keras.callbacks.Callback):
     """Trains from `progress` to the recipe's end. Only the chief has `records`, and writes."""
 
@@ -48,19 +36,19 @@ class Epochs(keras.callbacks.Callback):
         recipe: Recipe,
         progress: Progress,
         validation: Validation,
-        checkpoints: Checkpoints,
         records: Records | None,
     ) -> None:
         super().__init__()
         self._recipe, self._progress, self._validation = recipe, progress, validation
-        self._checkpoints, self._records = checkpoints, records
+        self._records = records
         self._signal: int | None = None
 
     def run(self, trainer: Trainer, batches: Batches) -> None:
+        self.set_model(trainer)
         progress, last_step = self._progress, total_steps(self._recipe, batches)
         self._bar = bar("Training", unit="updates", total=last_step, initial=progress.step)
         with self._bar, self._deferred_signals():
-            while not limits_reached(progress, self._recipe):
+            while not progress.limits_reached(self._recipe):
                 epoch, first = len(progress.history), progress.epoch_step
                 # An epoch cut short by `max_steps` is not taken up again if the run is extended.
                 steps = min(len(batches) - first, last_step - progress.step)
@@ -78,7 +66,7 @@ class Epochs(keras.callbacks.Callback):
                     break
                 self._finish_epoch(trainer)
             if self._signal and self._records:
-                self._checkpoints.save(progress)
+                self._records.checkpoint(progress, trainer)
                 notice(
                     f"Saved at update {progress.step:,}. Run the same command again to continue."
                 )
@@ -114,7 +102,7 @@ class Epochs(keras.callbacks.Callback):
     def _finish_epoch(self, trainer: Trainer) -> None:
         progress = self._progress
         self._validation.model.set_weights(trainer.model.get_weights())
-        scores, samples = self._validation()
+        scores, example = self._validation()
         self._require_finite(scores["val_loss"], "validation loss")
         row = {
             "epoch": len(progress.history) + 1,
@@ -125,27 +113,19 @@ class Epochs(keras.callbacks.Callback):
             "step": progress.step,
         }
         progress.history.append(row)
-        progress.best_epoch = max(progress.history, key=self._merit)["epoch"]
+        progress.best_epoch = progress.best_first(self._recipe)[0]["epoch"]
         progress.epoch_step = progress.target_tokens = 0
         progress.loss_sum = progress.seconds = 0.0
         self._save_as_scheduled()
         if self._records:
-            self._records.history(progress.history)
-            self._records.epoch(row, samples)
-
-    def _merit(self, row: dict[str, Any]) -> tuple[float, ...]:
-        """Perplexity breaks ties in BLEU, which stays at 0 at first, and at 100 on an easy task."""
-        by_perplexity = (-row["val_perplexity"],)
-        return (
-            (row["val_bleu"], *by_perplexity) if self._recipe.monitor == "bleu" else by_perplexity
-        )
+            self._records.epoch(progress.history, example)
 
     def _save_as_scheduled(self) -> None:
         progress, recipe = self._progress, self._recipe
         keep = recipe.average_checkpoints if recipe.export == "average" else 1
         progress.scheduled = [*progress.scheduled, progress.step][-keep:]
         if self._records:
-            self._checkpoints.save(progress)
+            self._records.checkpoint(progress, self.model)
 
     def _learning_rate(self) -> float:
         return float(self.model.optimizer.learning_rate)

@@ -7,9 +7,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformer import runs
 from keras_transformer._common import Tensor
 from keras_transformer.errors import InputError
+from keras_transformer.runs import RunFolder
 from keras_transformer.runs.settings import Recipe
 from keras_transformer.schedules import WarmupSchedule
 from keras_transformer.training.muon import Muon
@@ -47,11 +47,8 @@ def make_schedule(recipe: Recipe, hidden_dim: int, total_steps: int) -> Any:
 
 def planned_rates(folder: Path) -> np.ndarray:
     """The learning rate at each update of the run in `folder`."""
-    config = runs.read_config(folder)
-    if "settings" not in config:
-        raise InputError(f"{folder} holds an imported model, so it has no schedule.")
-    settings, steps = config["settings"], config["total_steps"]
-    recipe = Recipe(**{key: settings[key] for key in Recipe.model_fields if key in settings})
+    config = RunFolder(folder).read_trained_config()
+    (_, settings, recipe), steps = config.parsed_settings(), config.total_steps
     return np.asarray(make_schedule(recipe, settings["hidden_dim"], steps)(np.arange(steps)))
 
 

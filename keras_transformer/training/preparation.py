@@ -1,9 +1,11 @@
 """From pairs to all that the first update needs: the split, the vocabulary and the model."""
 
+import os
 from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
+import tensorflow as tf
 
 from keras_transformer.data.corpus import Corpus
 from keras_transformer.data.shards import Pair, Shards
@@ -134,3 +136,16 @@ def build_model(
     if parent:
         model.set_weights(parent.model.get_weights())
     return model
+
+
+def require_memory(settings: Settings, vocabulary: Vocabulary) -> None:
+    """A run holds each weight at least four times: two models, a gradient and a checkpoint."""
+    with tf.Graph().as_default():  # where variables take no memory
+        parameters = build_model(settings, vocabulary, None, "float32").count_params()
+    needed, memory = 16 * parameters, os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    if needed > memory:
+        raise InputError(
+            f"These settings make a model of {parameters:,} parameters, whose training needs over "
+            f"{needed / 1e9:,.0f} GB, but this machine has {memory / 1e9:,.0f} GB. Lower "
+            "`hidden_dim`, `intermediate_dim` or the other sizes."
+        )

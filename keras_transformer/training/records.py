@@ -1,53 +1,48 @@
-"""What a run tells its user: a line an epoch, `history.csv`, and TensorBoard's logs."""
+"""What a run writes as it goes: checkpoints, `history.csv`, TensorBoard's logs, a line an epoch."""
 
-import csv
-import re
-from pathlib import Path
-from typing import Any
+from typing import Self
 
 import tensorflow as tf
 
-from keras_transformer import runs
-from keras_transformer.files import atomic_file
+from keras_transformer.data.shards import Pair
 from keras_transformer.progress import notice
-from keras_transformer.training.validation import Sample
+from keras_transformer.runs import RunFolder
+from keras_transformer.runs.progress import Progress, Row
+from keras_transformer.training.trainer import Trainer
 
 
 class Records:
-    def __init__(self, folder: Path) -> None:
+    """The logs hold figures alone: people share them, and a corpus may be private."""
+
+    def __init__(self, folder: RunFolder, progress: Progress) -> None:
         self._folder = folder
-        self._writer = tf.summary.create_file_writer(str(folder / runs.LOGS))
+        folder.write_history(progress.history)
+        self._writer = tf.summary.create_file_writer(str(folder.logs))
 
     def step(self, step: int, **scalars: float) -> None:
         with self._writer.as_default(step):
             for name, value in scalars.items():
                 tf.summary.scalar(f"step/{name}", value)
 
-    def epoch(self, row: dict[str, Any], samples: list[Sample]) -> None:
+    def checkpoint(self, progress: Progress, trainer: Trainer) -> None:
+        self._folder.checkpoints.save(progress, trainer.model, trainer.optimizer)
+
+    def epoch(self, history: list[Row], example: Pair) -> None:
+        self._folder.write_history(history)
+        row = history[-1]
         notice(
             f"Epoch {row['epoch']}: loss {row['loss']:.3f}, "
             f"{row['target_tokens'] / row['seconds']:,.0f} target tokens/s; "
             f"validation perplexity {row['val_perplexity']:.2f}, BLEU {row['val_bleu']:.1f}\n"
-            f"  {samples[0][0]!r:.200} -> {samples[0][1]!r:.200}"
+            f"  {example[0]!r:.200} -> {example[1]!r:.200}"
         )
         with self._writer.as_default(row["step"]):
             for name in row.keys() - {"epoch", "step"}:
                 tf.summary.scalar(f"epoch/{name}", row[name])
-            tf.summary.text("samples", "\n\n---\n\n".join(map(_as_code_block, samples)))
         self._writer.flush()
 
-    def history(self, rows: list[dict[str, Any]]) -> None:
-        if not rows:
-            return
-        with atomic_file(self._folder / runs.HISTORY) as draft, draft.open("w", newline="") as file:
-            writer = csv.DictWriter(file, list(rows[0]))
-            writer.writeheader()
-            writer.writerows(rows)
+    def __enter__(self) -> Self:
+        return self
 
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self._writer.close()
-
-
-def _as_code_block(sample: Sample) -> str:
-    """TensorBoard renders Markdown, but leaves indented lines as they are."""
-    return "\n".join("    " + re.sub(r"\s", " ", text) for text in sample)

@@ -1,37 +1,35 @@
 """`train`: a whole run, from pairs to a SavedModel."""
 
 import errno
-import hashlib
 import math
 import os
-from collections.abc import Iterable
-from contextlib import ExitStack, closing
-from pathlib import Path
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer import runs
 from keras_transformer.data.batches import Batches
 from keras_transformer.data.shards import Pair, Shards
-from keras_transformer.errors import InputError
+from keras_transformer.errors import InputError, TemporaryError
 from keras_transformer.exporting import saved_model
-from keras_transformer.exporting.graph import TextGraph
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.progress import notice
-from keras_transformer.runs.settings import Recipe, Settings, resolve
+from keras_transformer.runs import Run, RunFolder, Vocabulary
+from keras_transformer.runs.config import Digests
+from keras_transformer.runs.names import weights_digest
+from keras_transformer.runs.progress import Progress
+from keras_transformer.runs.settings import EXPORT_KEYS, Recipe, Settings, resolve
 from keras_transformer.training import preparation
-from keras_transformer.training.checkpoints import Checkpoints, Progress, latest_progress
 from keras_transformer.training.devices import (
     Cluster,
     choose_precision,
     find_cluster,
     micro_batch_tokens,
 )
-from keras_transformer.training.epochs import Epochs, limits_reached, total_steps
-from keras_transformer.training.folder import locked, newer_settings, require_same_run
+from keras_transformer.training.epochs import Epochs, total_steps
 from keras_transformer.training.optimizers import make_optimizer
 from keras_transformer.training.records import Records
 from keras_transformer.training.sampling import Sampler
@@ -59,71 +57,103 @@ def train(
         init_from: A run folder to fine-tune. It gives the shape and the vocabulary.
         settings: Changes to the preset, with the keys of docs/settings.md.
     """
-    cluster, folder = find_cluster(), Path(out)  # a cluster must be set up before any tensor
-    parent = None if init_from is None else runs.load(Path(init_from))
-    changes = newer_settings(folder) | (settings or {})
-    chosen = resolve(preset, changes, parent.model if parent else None)
-    recipe, is_chief = chosen.recipe, cluster.worker == 0
-    with ExitStack() as stack:
-        if is_chief:
-            stack.enter_context(locked(folder))
-        scratch = folder if is_chief else None
-        try:
-            corpus, held_out, digests = preparation.read_corpus(
-                pairs, validation_pairs, recipe, scratch
+    cluster, folder = find_cluster(), RunFolder(out)  # a cluster must be set up before any tensor
+    parent_folder = None if init_from is None else RunFolder(init_from)
+    parent = parent_folder.load() if parent_folder else None
+    with _plain_failures(folder), folder.locked() if cluster.is_chief else nullcontext():
+        resuming = folder.is_run
+        chosen = _choose_settings(folder, preset, settings or {}, parent)
+        recipe, scratch = chosen.recipe, folder.path if cluster.is_chief else None
+        corpus, held_out, found = preparation.read_corpus(pairs, validation_pairs, recipe, scratch)
+        digests = Digests(**found, parent=weights_digest(parent.model) if parent else None)
+        if resuming:
+            folder.require_same_run(chosen, digests, parent_folder)
+            vocabulary = folder.read_vocabulary()
+            if _conclude(folder, chosen, cluster):
+                return
+        else:
+            vocabulary = preparation.learn_vocabulary(corpus, recipe, parent)
+            preparation.require_memory(chosen, vocabulary)
+
+        # This copy validates. The one that trains may be spread over devices.
+        model = preparation.build_model(chosen, vocabulary, parent, "float32")
+        shards = preparation.tokenize(corpus, vocabulary, model, recipe, scratch)
+        trainer, batches = make_trainer(chosen, vocabulary, parent, shards, cluster)
+        validation = Validation(saved_model.graph_of(Run(model, vocabulary)), held_out, recipe)
+        steps = total_steps(recipe, batches)
+        if cluster.is_chief and resuming:
+            folder.update_config(settings=chosen.flat(), total_steps=steps, exported_step=None)
+        elif cluster.is_chief:
+            folder.create_trained(vocabulary, preset, chosen, digests, steps)
+
+        progress = _restore(folder if resuming else None, trainer, cluster)
+        with Records(folder, progress) if cluster.is_chief else nullcontext() as records:
+            Epochs(recipe, progress, validation, records).run(trainer, batches)
+        if cluster.is_chief:
+            _export(folder, progress)
+
+
+def _choose_settings(
+    folder: RunFolder, preset: str | None, changes: dict[str, Any], parent: Run | None
+) -> Settings:
+    """A run goes on from the settings that it has stored, whatever its preset says today."""
+    if folder.is_run and preset in (None, (config := folder.read_trained_config()).preset):
+        return config.parsed_settings().changed(changes)
+    return resolve(preset, changes, parent.model if parent else None)
+
+
+def _conclude(folder: RunFolder, settings: Settings, cluster: Cluster) -> bool:
+    """If the run has no more updates to make, see that it is exported, and return True."""
+    config, progress = folder.read_trained_config(), folder.checkpoints.latest_progress()
+    changed = {key for key, value in settings.flat().items() if config.settings[key] != value}
+    exported = config.exported_step is not None and folder.has_model_file
+    if progress is None and exported:  # deleted, perhaps to save space
+        if changed:
+            raise InputError(
+                f"{folder.path} has no checkpoint to continue from. Use it with --init-from."
             )
-            digests["parent"] = parent and _digest(parent.model)
-            resuming = runs.is_run(folder)
-            if resuming:
-                require_same_run(folder, chosen, digests)
-                if _report_if_finished(folder, recipe):
-                    return
-                vocabulary = runs.load_vocabulary(folder)
-            else:
-                vocabulary = preparation.learn_vocabulary(corpus, recipe, parent)
+        notice(f"{folder.path} has finished training.")
+        return True
+    if progress is None or not (limits := progress.limits_reached(settings.recipe)):
+        return False
+    if exported and progress.step == config.exported_step and not changed & EXPORT_KEYS:
+        keys = "` and `".join(limits)
+        notice(f"{folder.path} has finished training. To continue it, raise `{keys}`.")
+    elif cluster.is_chief:
+        folder.update_config(settings=settings.flat(), exported_step=None)
+        folder.write_history(progress.history)
+        _export(folder, progress)
+    return True
 
-            # This copy validates and is exported. The one that trains may be spread over devices.
-            model = preparation.build_model(chosen, vocabulary, parent, "float32")
-            graph = TextGraph(model, *vocabulary)
-            shards = preparation.tokenize(corpus, vocabulary, model, recipe, scratch)
-            trainer, batches = make_trainer(chosen, vocabulary, parent, shards, cluster)
-            validation = Validation(graph, held_out, recipe)
-            plan = {"settings": chosen.flat(), "total_steps": total_steps(recipe, batches)}
-            if is_chief and resuming:
-                config = runs.read_config(folder) | plan
-                config.pop("exported_step", None)  # the run is unfinished again
-                runs.write_config(folder, config)
-            elif is_chief:
-                runs.create(folder, vocabulary, model=type(model).__name__, **plan, digests=digests)
 
-            checkpoints = Checkpoints(folder / runs.CHECKPOINTS, trainer.model, trainer.optimizer)
-            progress = _restore(checkpoints, cluster)
-            records = stack.enter_context(closing(Records(folder))) if is_chief else None
-            if records:
-                records.history(progress.history)
-            Epochs(recipe, progress, validation, checkpoints, records).run(trainer, batches)
-            if is_chief:
-                _export(folder, graph, checkpoints, progress, recipe)
-        except (OSError, tf.errors.ResourceExhaustedError) as error:
-            if getattr(error, "errno", None) not in (errno.ENOSPC, errno.EDQUOT) and (
-                "No space left" not in str(error)
-            ):
-                raise
-            raise InputError(
-                f"The disk that holds {folder} is full. The last checkpoint is intact: free some "
-                "space, and run the same command again."
+@contextmanager
+def _plain_failures(folder: RunFolder) -> Iterator[None]:
+    """Say in plain words what went wrong with the machine, and what to do."""
+    try:
+        yield
+    except (OSError, MemoryError, tf.errors.ResourceExhaustedError) as error:
+        if any(os.strerror(number) in str(error) for number in (errno.ENOSPC, errno.EDQUOT)):
+            raise TemporaryError(
+                f"The disk that holds {folder.path} is full. The last checkpoint is intact: free "
+                "some space, and run the same command again."
             ) from error
-        except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
-            raise InputError(
-                "Contact with another worker was lost. Start every worker again, to continue from "
-                "the last checkpoint."
-            ) from error
+        if isinstance(error, OSError):
+            raise
+        raise InputError(
+            "Training ran out of memory. Start a new run with a lower `micro_batch_tokens` or "
+            "`max_length`, or a smaller model."
+        ) from error
+    except (tf.errors.UnavailableError, tf.errors.AbortedError) as error:
+        raise TemporaryError(
+            "Contact with another worker was lost. Start every worker again, to continue from "
+            "the last checkpoint."
+        ) from error
 
 
 def make_trainer(
     settings: Settings,
-    vocabulary: runs.Vocabulary,
-    parent: runs.Run | None,
+    vocabulary: Vocabulary,
+    parent: Run | None,
     shards: Shards,
     cluster: Cluster,
 ) -> tuple[Trainer, Batches]:
@@ -167,8 +197,10 @@ def _sampler(recipe: Recipe, model: TranslationModel, shards: Shards, parts: int
     return Sampler(counts, recipe.softmax_size, recipe.batch_tokens / parts)
 
 
-def _restore(checkpoints: Checkpoints, cluster: Cluster) -> Progress:
-    progress = checkpoints.restore()
+def _restore(folder: RunFolder | None, trainer: Trainer, cluster: Cluster) -> Progress:
+    progress = (
+        folder.checkpoints.restore(trainer.model, trainer.optimizer) if folder else Progress()
+    )
     if cluster.workers > 1:
         own = cluster.strategy.run(lambda: tf.constant([progress.step]))
         steps = set(cluster.strategy.gather(own, axis=0).numpy().tolist())
@@ -182,45 +214,9 @@ def _restore(checkpoints: Checkpoints, cluster: Cluster) -> Progress:
     return progress
 
 
-def _export(
-    folder: Path, graph: TextGraph, checkpoints: Checkpoints, progress: Progress, recipe: Recipe
-) -> None:
-    steps = {"best": [progress.best_step], "last": [progress.step], "average": progress.scheduled}
-    graph.model.set_weights(checkpoints.mean_weights(steps[recipe.export]))
-    runs.save_model(folder, graph.model)
-    path = saved_model.add_version(graph, folder / runs.SAVED_MODELS)
-    runs.write_config(folder, runs.read_config(folder) | {"exported_step": progress.step})
-    which = {
-        "best": f"the best epoch, {progress.best_epoch}",
-        "last": "the last epoch",
-        "average": f"the average of the last {len(progress.scheduled)} checkpoints",
-    }
-    notice(f"Exported {which[recipe.export]}, to {path}")
-
-
-def _report_if_finished(folder: Path, recipe: Recipe) -> bool:
-    """Whether the run has nothing left to do under `recipe`. If so, say how it could go on."""
-    config = runs.read_config(folder)
-    if "exported_step" not in config:
-        return False
-    progress = latest_progress(folder / runs.CHECKPOINTS)
-    if progress is None:  # deleted, perhaps to save space
-        stored = Recipe().model_dump() | config["settings"]  # as `require_same_run` reads them
-        if any(stored[key] != value for key, value in recipe):
-            raise InputError(
-                f"{folder} has no checkpoint to continue from. Use it with --init-from."
-            )
-        notice(f"{folder} has finished training.")
-        return True
-    limits = limits_reached(progress, recipe)
-    if not limits or progress.step != config["exported_step"]:
-        return False
-    notice(f"{folder} has finished training. To continue it, raise `{'` and `'.join(limits)}`.")
-    return True
-
-
-def _digest(model: keras.Model) -> str:
-    digest = hashlib.sha256()
-    for weight in model.weights:
-        digest.update(weight.numpy().tobytes())
-    return digest.hexdigest()
+def _export(folder: RunFolder, progress: Progress) -> None:
+    run, name = folder.load_checkpoints(progress)
+    folder.write_model(run.model)
+    path = saved_model.add_version(saved_model.graph_of(run), folder.saved_models)
+    folder.update_config(exported_step=progress.step)
+    notice(f"Exported {name}, to {path}")

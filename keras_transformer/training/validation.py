@@ -20,10 +20,6 @@ from keras_transformer.training.devices import micro_batch_tokens
 from keras_transformer.training.preparation import longest_pair
 from keras_transformer.translation.translator import Translator
 
-_SAMPLES = 3
-
-Sample = tuple[str, str, str]  # a source, its translation, and the reference
-
 
 class Validation:
     """Scores `graph.model`, a float32 copy on one device, with the graph that will be exported."""
@@ -56,8 +52,8 @@ class Validation:
             self._measure, input_signature=self._dataset.element_spec, autograph=False
         )
 
-    def __call__(self) -> tuple[dict[str, float], list[Sample]]:
-        """The scores, and a few sample translations."""
+    def __call__(self) -> tuple[dict[str, float], Pair]:
+        """The scores, and one source with its translation."""
         metrics = self._mean_loss, *self._metrics
         for metric in metrics:
             metric.reset_state()
@@ -67,9 +63,7 @@ class Validation:
         self._output_kernel.update()
         translations = [result.text for result in self._translator._stream(self._sources)]
         scores["val_bleu"] = corpus_scores(translations, self._references)["bleu"]
-        return scores, list(zip(self._sources, translations, self._references, strict=True))[
-            :_SAMPLES
-        ]
+        return scores, (self._sources[0], translations[0])
 
     def _measure(self, inputs: Any, labels: tf.Tensor) -> None:
         logits = self.model(inputs)

@@ -93,7 +93,7 @@ def find(path: Path) -> Path | None:
     """The SavedModel at `path`, or the newest version in it or in its run's `saved_model/`."""
     if (path / "saved_model.pb").is_file():
         return path
-    for folder in (path, path / runs.SAVED_MODELS):
+    for folder in (path, runs.RunFolder(path).saved_models):
         complete = [
             v for _, v in sorted(versions(folder).items()) if (v / "saved_model.pb").is_file()
         ]
@@ -108,7 +108,7 @@ def require(path: Path) -> Path:
         return found
     if not path.exists():
         raise InputError(f"{path} does not exist.")
-    if runs.is_run(path):
+    if runs.RunFolder(path).is_run:
         raise InputError(
             f"The run in {path} has no SavedModel. If it was interrupted, run its `train` command "
             "again; otherwise make one with `export`."

@@ -38,8 +38,8 @@ class Translator:
     def load(cls, path: str | os.PathLike[str]) -> Self:
         """Open a run folder, a SavedModel, or the newest of a folder of numbered versions."""
         path = Path(path)
-        if loading.find(path) is None and (path / runs.MODEL).exists():
-            return cls(saved_model.graph_of(runs.load(path)))
+        if loading.find(path) is None and runs.RunFolder(path).has_model:
+            return cls(saved_model.graph_of(runs.RunFolder(path).load()))
         return cls(loading.LoadedModel(loading.require(path)))
 
     def translate(

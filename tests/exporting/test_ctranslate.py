@@ -17,7 +17,7 @@ def load(path):
 
 @pytest.mark.parametrize("quantization", [None, "int8"])
 def test_greedy_lines_are_ours(demo_run, translator, unseen, tmp_path, quantization):
-    export_ctranslate2(runs.load(demo_run), tmp_path, quantization)
+    export_ctranslate2(runs.RunFolder(demo_run).load(), tmp_path, quantization)
     engine, pieces = load(tmp_path)
     sources = [example.source for example in unseen]
     results = engine.translate_batch(pieces.encode(sources, out_type=str), beam_size=1)

@@ -76,7 +76,9 @@ def check_export(path, model, expected):
 
 def test_a_runs_export_is_complete(demo_run, translator, tmp_path):
     shutil.copytree(demo_run / "saved_model" / "1", tmp_path / "moved")
-    check_export(tmp_path / "moved", runs.load(demo_run).model, translator.translate(TEXTS))
+    check_export(
+        tmp_path / "moved", runs.RunFolder(demo_run).load().model, translator.translate(TEXTS)
+    )
 
 
 @pytest.mark.slow

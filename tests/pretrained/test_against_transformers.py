@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sentencepiece
 
-from keras_transformer import Translator, beam_search, runs
+from keras_transformer import Translator, beam_search
 from keras_transformer.data import multi30k
 from keras_transformer.pretrained.importer import read_checkpoint
 from tests.helpers import DATA, cli, needs_data, set_flags
@@ -137,7 +137,7 @@ def test_an_imported_marian_model_is_an_ordinary_run(marian, pairs, tmp_path):
     cli("export", run, "--out", tmp_path / "engine", "--format", "ctranslate2")
     source, target = (
         sentencepiece.SentencePieceProcessor(model_file=str(tmp_path / "engine" / name))
-        for name in (runs.TOKENIZER, runs.TARGET_TOKENIZER)
+        for name in ("tokenizer.model", "target_tokenizer.model")
     )
     pieces = source.encode([f">>deu<< {text}" for text in sources], out_type=str)
     results = ctranslate2.Translator(str(tmp_path / "engine")).translate_batch(

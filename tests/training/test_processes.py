@@ -50,7 +50,9 @@ def stop_at(step, command, run, how):
 
 
 def assert_same_weights(one, other, tolerance):
-    for a, b in zip(*(runs.load(run).model.get_weights() for run in (one, other)), strict=True):
+    for a, b in zip(
+        *(runs.RunFolder(run).load().model.get_weights() for run in (one, other)), strict=True
+    ):
         np.testing.assert_allclose(a, b, atol=tolerance, rtol=0)
 
 
@@ -115,7 +117,7 @@ def test_a_full_disk_gives_a_message_and_the_run_goes_on_later(arguments, tmp_pa
     result = in_namespace(
         "-m", script, tmp_path / "disk", *COMMAND, *arguments, "--out", tmp_path / "disk" / "run"
     )
-    assert result.stdout == "status 2\n" and "is full" in result.stderr, result.stderr
+    assert result.stdout == "status 75\n" and "is full" in result.stderr, result.stderr
     assert "Continuing from update" in cli(*arguments, "--out", tmp_path / "run").stderr
 
 
@@ -179,7 +181,7 @@ def test_devices_workers_and_accumulation_give_one_devices_updates(arguments, tm
         "--out",
         tmp_path / "workers",
     )
-    assert json.loads(result.stdout) == [2, [0, 0]], result.stderr
+    assert json.loads(result.stdout) == [75, [0, 0]], result.stderr
     assert "another worker was lost" in result.stderr and "Continuing from update" in result.stderr
     assert_same_weights(tmp_path / "workers", tmp_path / "one", 1e-5)
 
@@ -208,7 +210,9 @@ def test_fine_tuning_starts_from_the_parent(demo_run, arguments, tmp_path, unsee
     )
     assert history(tmp_path / "run")[0]["step"] == "2"
     assert Translator.load(tmp_path / "run").translate([unseen[0].source]) == [unseen[0].target]
-    old, new = (runs.load_vocabulary(run).lexicon.likely for run in (demo_run, tmp_path / "run"))
+    old, new = (
+        runs.RunFolder(run).read_vocabulary().lexicon.likely for run in (demo_run, tmp_path / "run")
+    )
     assert all(set(before) <= set(after) for before, after in zip(old, new, strict=True))
 
 

@@ -12,14 +12,15 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 from keras_transformer import runs, train
 from keras_transformer.data import demo
 from keras_transformer.errors import InputError
-from keras_transformer.training.folder import locked
+from keras_transformer.exporting import saved_model
+from keras_transformer.runs.settings import RECIPES
 from keras_transformer.training.validation import Validation
 
 TRAINING, VALIDATION, _ = ([example[:2] for example in split] for split in demo.splits())
 
 
 def again(run, pairs=TRAINING, **changes):
-    settings = runs.read_config(run)["settings"] | changes
+    settings = runs.RunFolder(run).read_config().settings | changes
     train(pairs, run, validation_pairs=VALIDATION, settings=settings)
 
 
@@ -46,14 +47,16 @@ def test_a_run_leaves_its_files_and_says_what_it_read(demo_run):
     assert {path.name for path in demo_run.iterdir()} == names
     rows = list(csv.DictReader((demo_run / "history.csv").read_text().splitlines()))
     assert [row["epoch"] for row in rows] == list("123456")
-    tokenizer = runs.load_vocabulary(demo_run).tokenizer
+    tokenizer = runs.RunFolder(demo_run).read_vocabulary().tokenizer
     assert {int(row["target_tokens"]) for row in rows} == {
         sum(map(len, tokenizer.encode(t for _, t in TRAINING)))
     }
     assert float(rows[-1]["val_bleu"]) > 95 and float(rows[-1]["loss"]) < float(rows[0]["loss"])
-    assert {"epoch/val_bleu", "step/loss", "samples"} <= set(
+    assert {"epoch/val_bleu", "step/loss"} <= set(
         EventAccumulator(str(demo_run / "logs")).Reload().Tags()["tensors"]
     )
+    for log in (demo_run / "logs").iterdir():
+        assert VALIDATION[0][0].encode() not in log.read_bytes()
     assert demo_run.with_suffix(".log").read_text().startswith("Read 6,000 pairs")
 
 
@@ -84,7 +87,7 @@ def test_another_run_in_the_same_folder_is_refused(run, changes, message):
 
 
 def test_a_run_in_use_and_a_folder_of_other_things_are_refused(run, tmp_path):
-    with locked(run), pytest.raises(InputError, match="Another process"):
+    with runs.RunFolder(run).locked(), pytest.raises(InputError, match="Another process"):
         again(run)
     with pytest.raises(InputError, match="is not a run"):
         train(TRAINING, tmp_path)
@@ -98,6 +101,7 @@ def test_a_run_in_use_and_a_folder_of_other_things_are_refused(run, tmp_path):
         (TRAINING[:1], {}, "only 1 pair"),
         (TRAINING[:50], {"max_length": 3}, "longer than `max_length`"),
         (TRAINING[:50], {"num_heads": 3}, "3 heads do not divide the width, 128"),
+        (TRAINING[:50], {"hidden_dim": 1_000_000}, "parameters, whose training needs over"),
     ],
 )
 def test_a_run_that_cannot_start_leaves_nothing(tmp_path, pairs, settings, message):
@@ -106,23 +110,43 @@ def test_a_run_that_cannot_start_leaves_nothing(tmp_path, pairs, settings, messa
     assert not (tmp_path / "run").exists()
 
 
-def test_a_newer_format_and_a_damaged_model_are_refused(run):
-    (run / "model.keras").write_bytes(b"half a file")
-    with pytest.raises(InputError, match=r"model\.keras cannot be loaded"):
-        runs.load(run)
-    (run / "config.json").write_text(json.dumps({"format_version": 99}))
-    with pytest.raises(InputError, match="format version 99"):
-        runs.load(run)
+def test_a_run_goes_on_from_its_stored_settings_whatever_the_preset_says(run, monkeypatch, capsys):
+    monkeypatch.setitem(RECIPES, "tiny", {"weight_decay": 0.123})
+    train(TRAINING, run, validation_pairs=VALIDATION)
+    assert "has finished training" in capsys.readouterr().err
+    with pytest.raises(InputError, match="the model was a Transformer"):
+        train(TRAINING, run, validation_pairs=VALIDATION, preset="luong")
 
 
-def test_a_full_disk_at_the_start_leaves_the_folder_usable(demo_run, tmp_path, monkeypatch):
-    def fill_the_disk(*_):
-        raise OSError("No space left on device")
+@pytest.fixture
+def no_saved_model(monkeypatch):
+    monkeypatch.setattr(saved_model, "add_version", lambda graph, folder: folder)
 
-    monkeypatch.setattr(runs, "write_config", fill_the_disk)
-    with pytest.raises(OSError):
-        runs.create(tmp_path, runs.load_vocabulary(demo_run))
-    assert not list(tmp_path.iterdir())
+
+def embeddings(run, step=None):
+    if step is None:
+        return runs.RunFolder(run).load().model.embedding.embeddings.numpy()
+    return np.load(run / "checkpoints" / f"step-{step:08}.npz")["model/embedding.embeddings"]
+
+
+def test_with_the_best_checkpoint_cut_short_the_best_whole_one_is_exported(
+    run, no_saved_model, capsys
+):
+    folder = runs.RunFolder(run)
+    progress = folder.checkpoints.latest_progress()
+    first, before, last = (progress.history[index] for index in (0, -2, -1))
+    first["val_bleu"], before["val_bleu"], progress.best_epoch = 102, 101, 1
+    newest = run / "checkpoints" / f"step-{last['step']:08}.npz"
+    np.savez(newest, **dict(np.load(newest), progress=json.dumps(vars(progress))))
+    (run / "checkpoints" / f"step-{first['step']:08}.npz").write_bytes(newest.read_bytes()[:999])
+    (run / "model.keras").unlink()
+    again(run)
+    assert "Exported epoch 5, the best whose checkpoint is whole" in capsys.readouterr().err
+    assert np.array_equal(embeddings(run), embeddings(run, before["step"]))
+
+    again(run, export="last")
+    assert "Exported the last epoch" in capsys.readouterr().err
+    assert np.array_equal(embeddings(run), embeddings(run, last["step"]))
 
 
 @pytest.mark.slow
@@ -130,11 +154,11 @@ def test_ctrl_c_saves_patience_stops_and_the_best_epoch_is_exported(tmp_path, mo
     validate, weights = Validation.__call__, []
 
     def best_in_the_second_epoch(self):
-        scores, samples = validate(self)
+        scores, example = validate(self)
         weights.append(self.model.get_weights()[0])
         if len(weights) == 4:
             signal.raise_signal(signal.SIGINT)
-        return scores | {"val_bleu": float(len(weights) == 2)}, samples
+        return scores | {"val_bleu": float(len(weights) == 2)}, example
 
     monkeypatch.setattr(Validation, "__call__", best_in_the_second_epoch)
     settings = {"num_layers": 1, "hidden_dim": 8, "vocabulary_size": 400, "optimizer": "sgd"}
@@ -143,5 +167,5 @@ def test_ctrl_c_saves_patience_stops_and_the_best_epoch_is_exported(tmp_path, mo
     with pytest.raises(KeyboardInterrupt):
         train(TRAINING[:60], tmp_path, validation_pairs=validation, settings=settings)
     train(TRAINING[:60], tmp_path, validation_pairs=validation, settings=settings)
-    exported = runs.load(tmp_path).model.get_weights()[0]
+    exported = runs.RunFolder(tmp_path).load().model.get_weights()[0]
     assert [np.array_equal(exported, epoch) for epoch in weights] == [False, True, False, False]

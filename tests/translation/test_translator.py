@@ -81,7 +81,7 @@ def test_alternatives_differ_and_start_with_the_translation(translator, sources)
 
 
 def test_score_is_the_teacher_forced_log_probability(translator, demo_run, unseen):
-    model, (tokenizer, *_) = runs.load(demo_run)
+    model, (tokenizer, *_) = runs.RunFolder(demo_run).load()
     pairs = [unseen[0][:2], (unseen[1].source, unseen[2].target), ("dog", "")]
     expected = []
     for source, labels in map(tokenizer.encode, pairs):

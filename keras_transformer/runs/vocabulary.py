@@ -1,0 +1,63 @@
+"""A run's tokenizers and shortlist, and their files."""
+
+import hashlib
+import zipfile
+from pathlib import Path
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from keras_transformer.decoding.shortlist import Lexicon
+from keras_transformer.errors import InputError
+from keras_transformer.files import atomic_file
+from keras_transformer.text.tokenizer import Tokenizer
+
+TOKENIZERS = "tokenizer.model", "target_tokenizer.model"
+LEXICON = "shortlist.npz"
+
+
+class Vocabulary(NamedTuple):
+    """What a run learns from the text before it trains."""
+
+    tokenizer: Tokenizer
+    target_tokenizer: Tokenizer | None = None  # None where the two sides share one
+    lexicon: Lexicon | None = None
+
+    @property
+    def tokenizers(self) -> tuple[Tokenizer, Tokenizer]:
+        return self.tokenizer, self.target_tokenizer or self.tokenizer
+
+    @classmethod
+    def load(cls, folder: Path, task_prefix: str) -> Self:
+        source, target = (folder / name for name in TOKENIZERS)
+        return cls(
+            Tokenizer.load(source, task_prefix=task_prefix),
+            Tokenizer.load(target) if target.exists() else None,
+            _load_lexicon(folder / LEXICON) if (folder / LEXICON).exists() else None,
+        )
+
+    def save(self, folder: Path) -> None:
+        self.save_tokenizers(folder)
+        if self.lexicon is not None:
+            with atomic_file(folder / LEXICON) as draft:
+                np.savez_compressed(draft, **self.lexicon._asdict())
+
+    def save_tokenizers(self, folder: Path) -> None:
+        for name, tokenizer in zip(TOKENIZERS, self[:2], strict=True):
+            if tokenizer is not None:
+                with atomic_file(folder / name) as draft:
+                    tokenizer.replace(task_prefix="").save(draft)  # targets are read with it too
+
+
+def tokenizer_digests(folder: Path) -> dict[str, str]:
+    """The SHA-256 of each tokenizer's file in `folder`."""
+    paths = filter(Path.is_file, (folder / name for name in TOKENIZERS))
+    return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
+
+
+def _load_lexicon(path: Path) -> Lexicon:
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
+            return Lexicon(**arrays)
+    except (zipfile.BadZipFile, ValueError, EOFError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}") from error

@@ -1,0 +1,128 @@
+"""Run folders of release 0.1.0 open, and go on as they would have. See make_fixtures.py."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from keras_transformer import Tokenizer, Translator, train
+from keras_transformer.data import read_table
+from keras_transformer.errors import InputError
+from keras_transformer.exporting import saved_model
+from keras_transformer.models import Transformer
+from keras_transformer.runs import RunFolder, migration, names
+from keras_transformer.runs.settings import Recipe
+from keras_transformer.training.optimizers import make_optimizer
+from tests.helpers import close
+
+HERE = Path(__file__).parent
+PAIRS = list(read_table(HERE / "pairs.tsv"))
+SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
+with tarfile.open(HERE / "runs.tar.xz") as runs, tarfile.open(HERE / "models.tar.xz") as models:
+    EXPECTED = json.load(runs.extractfile("expected.json"))
+    ORDERS = json.load(models.extractfile("orders.json"))
+
+
+def go_on(run, name, **options):
+    train(PAIRS * 50, run, validation_pairs=PAIRS, **EXPECTED[name]["options"] | options)
+
+
+@pytest.mark.filterwarnings("ignore:.* were cut")
+def test_a_saved_model_answers_as_it_did(stored_runs):
+    translator = Translator.load(stored_runs / "muon-finished" / "saved_model" / "1")
+    assert translator.translate(SOURCES) == EXPECTED["muon"]["translations"]
+    close(np.array(translator.score(SOURCES, TARGETS)), np.array(EXPECTED["muon"]["scores"]))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["muon", "adam"])
+def test_a_finished_run_scores_as_it_did(stored_runs, name):
+    translator = Translator(
+        saved_model.graph_of(RunFolder(stored_runs / f"{name}-finished").load())
+    )
+    close(np.array(translator.score(SOURCES, TARGETS)), np.array(EXPECTED[name]["scores"]))
+
+
+def test_a_tokenizer_gives_the_ids_that_it_did(stored_runs):
+    texts, ids = EXPECTED["tokenizer"].values()
+    assert Tokenizer.load(stored_runs / "tokenizer.model").encode(texts) == ids
+
+
+def test_an_imported_run_loads(stored_runs):
+    model, vocabulary = RunFolder(stored_runs / "marian-imported").load()
+    assert model.pad_id == vocabulary.target_tokenizer.pad_id == model.vocabulary_size - 1
+
+
+@pytest.mark.parametrize("name", ["muon", "adam"])
+def test_a_finished_run_is_left_alone_and_its_checkpoints_give_its_model(stored_runs, name, capsys):
+    run = stored_runs / f"{name}-finished"
+    config, expected = (run / "config.json").read_bytes(), RunFolder(run).load().model
+    go_on(run, name)
+    assert (
+        "has finished" in capsys.readouterr().err and (run / "config.json").read_bytes() == config
+    )
+    (run / "model.keras").unlink()
+    found = RunFolder(run).load().model
+    assert {**found.get_config(), "name": ""} == {**expected.get_config(), "name": ""}
+    for ours, theirs in zip(found.get_weights(), expected.get_weights(), strict=True):
+        close(ours, theirs, 1e-6)
+
+
+def test_another_tokenizer_of_the_same_size_is_refused(stored_runs):
+    run = stored_runs / "muon-finished"
+    shutil.copy(stored_runs / "adam-finished" / "tokenizer.model", run)
+    with pytest.raises(InputError, match="is not the tokenizer"):
+        RunFolder(run).load()
+
+
+@pytest.mark.parametrize("name", ORDERS)
+def test_the_migration_knows_the_old_order_of_every_option(stored_models, name):
+    model = keras.saving.load_model(stored_models / f"{name}.keras")
+    weights, seeds = migration.order_of_creation(type(model).__name__, model.get_config())
+    assert weights == ORDERS[name]["weight"]
+    assert seeds == [seed.replace(".state", "_state") for seed in ORDERS[name]["seed"]]
+    assert {*weights, *seeds} == set(names.model_variables(model))
+
+
+@pytest.mark.parametrize("optimizer", ["muon", "adam", "sgd"])
+def test_it_knows_the_variables_of_every_optimizer(stored_models, optimizer):
+    config = keras.saving.load_model(stored_models / "transformer-batch.keras").get_config()
+    model = Transformer.from_config(config | {"dtype": "mixed_float16"})
+    recipe = Recipe(optimizer=optimizer, precision="mixed_float16")
+    old = migration._optimizer_order(dict(recipe), ORDERS["transformer-batch"]["weight"])
+    assert set(old) == set(names.optimizer_variables(make_optimizer(recipe, model, 9), model))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["muon", "adam"])
+def test_a_run_stopped_mid_epoch_ends_where_it_would_have(stored_runs, name, monkeypatch):
+    monkeypatch.setattr(saved_model, "add_version", lambda graph, folder: folder)
+    stopped, finished = (RunFolder(stored_runs / f"{name}-{x}") for x in ("stopped", "finished"))
+    assert stopped.checkpoints.latest_progress().epoch_step > 0
+    go_on(stopped.path, name)
+    for column in ("step", "loss", "val_loss"):
+        close(*(np.array(run.read_history()[column]) for run in (stopped, finished)), 1e-4)
+    source, target = stopped.read_vocabulary().tokenizers
+    inputs = source(np.array(SOURCES)), target(np.array(TARGETS))
+    real = np.array(inputs[1]) > 0
+    close(*(np.array(run.load().model(inputs))[real] for run in (stopped, finished)), 1e-3)
+    assert json.loads((stopped.path / "config.json").read_text())["format_version"] == 2
+
+
+def test_a_run_that_fine_tunes_knows_its_parent(stored_runs, monkeypatch):
+    def arrive(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("keras_transformer.training.preparation.tokenize", arrive)
+    run, parent = stored_runs / "tuned-stopped", RunFolder(stored_runs / "muon-finished")
+    with pytest.raises(KeyboardInterrupt):
+        go_on(run, "tuned", init_from=parent.path)
+    model = parent.load().model
+    model.embedding.embeddings.assign_add(np.ones(model.embedding.embeddings.shape))
+    parent.write_model(model)
+    with pytest.raises(InputError, match="the model to fine-tune changed"):
+        go_on(run, "tuned", init_from=parent.path)
