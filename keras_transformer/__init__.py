@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from keras_transformer import layers, losses, metrics, models, schedules
+from keras_transformer.text import registration as _registration  # noqa: F401
 
 if TYPE_CHECKING:
     from keras_transformer.data.batches import make_dataset

@@ -74,6 +74,29 @@ def stored_runs(tmp_path_factory):
     return _unpacked("runs", tmp_path_factory)
 
 
+@pytest.fixture(scope="session")
+def t5_like_tokenizer(unseen):
+    """A unigram model with T5's special ids and no bytes, so that most characters are unknown."""
+    import io
+
+    import sentencepiece
+
+    from keras_transformer import Tokenizer
+
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(text for example in unseen for text in example[:2]),
+        model_writer=model,
+        vocab_size=80,
+        pad_id=0,
+        eos_id=1,
+        unk_id=2,
+        bos_id=-1,
+        minloglevel=2,
+    )
+    return Tokenizer(model.getvalue())
+
+
 @pytest.fixture
 def browser():
     from playwright.sync_api import sync_playwright

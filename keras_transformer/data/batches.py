@@ -12,42 +12,79 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer._common import check_positive
-from keras_transformer.data.shards import Pair, Shard, Shards
+from keras_transformer.data.shards import DEFAULT_MAX_LENGTH, Batch, Pair, Shard, Shards, TextShards
 from keras_transformer.errors import InputError
+from keras_transformer.text.inputs import refuse_table
 from keras_transformer.text.tokenizer import Tokenizer
-
-Batch = tuple[Any, np.ndarray]  # the model's inputs, and the labels
 
 
 def make_dataset(
-    pairs: Iterable[Pair],
+    pairs: Iterable[Pair] | Iterable[str],
     tokenizer: Tokenizer,
     *,
     target_tokenizer: Tokenizer | None = None,
     batch_tokens: int = 2240,
-    max_length: int = 256,
+    max_length: int | None = None,
     packed: bool = True,
     seed: int | None = None,
 ) -> tf.data.Dataset:
     """Batches of `(inputs, labels)` that hold every pair once, in a new order at each pass.
 
     Args:
-        pairs: `(source, target)` strings. They are read once, and their ids are kept on disk.
+        pairs: `(source, target)` strings, or plain texts for a language model. They are read once,
+            and their ids are kept on disk.
         tokenizer: For the sources and, without `target_tokenizer`, for the targets.
         batch_tokens: The places for ids on each side of a batch.
-        max_length: Pairs with more ids than this on a side are left out, with a warning.
-        packed: Put several pairs in a row; `inputs` is then a dict of ids, segments and positions,
-            which `Transformer` takes. Otherwise a row holds one pair, batches are bucketed by
-            length, and `inputs` is `(source_ids, target_ids)`, which every model takes.
+        max_length: Pairs with more ids than this on a side are left out, with a warning. By
+            default it is 256, and leaving out over 1% is refused. A plain text is never left out:
+            it is spread over rows of this length.
+        packed: Put several pairs or texts in a row; `inputs` is then a dict of ids, segments and
+            positions, which `Transformer` or `LanguageModel` takes. Otherwise a row holds one,
+            batches are bucketed by length, and `inputs` is `(source_ids, target_ids)` or a text's
+            ids, which any model takes.
         seed: Fixes the orders. So does `keras.utils.set_random_seed`.
     """
-    tokenizers = tokenizer, target_tokenizer or tokenizer
-    shards = Shards(pairs, tokenizers, packed=packed, max_length=max_length)
+    if isinstance(pairs, str):
+        raise InputError("Expected a list of pairs or of texts, but got one string.")
+    refuse_table("pairs", pairs)
+    remaining: Iterator[Any] = iter(pairs)
+    first = list(itertools.islice(remaining, 1))
+    are_texts = bool(first) and isinstance(first[0], str)
+    if are_texts and target_tokenizer is not None:
+        raise InputError("These are plain texts, not pairs, so `target_tokenizer` has no use.")
+    shards = (TextShards if are_texts else Shards)(
+        itertools.chain(first, remaining),
+        (tokenizer, target_tokenizer or tokenizer),
+        packed=packed,
+        max_length=DEFAULT_MAX_LENGTH if max_length is None else max_length,
+    )
+    _require_spelled(shards)
+    if max_length is None:
+        shards.require_few_too_long()
     if shards.too_long:
-        message = f"Left out {shards.too_long:,} pairs of over `max_length` ({max_length}) ids."
+        limit = shards.max_length
+        message = f"Left out {shards.too_long:,} pairs of over `max_length` ({limit}) ids."
         warnings.warn(message, stacklevel=2)
-    batches = Batches(shards, batch_tokens, seed=random.getrandbits(32) if seed is None else seed)
+    seed = random.getrandbits(32) if seed is None else seed
+    batches = Batches(shards, batch_tokens, seed=seed, parts=_replicas())
     return batches.as_dataset(itertools.count(), range(len(batches)))
+
+
+def _require_spelled(shards: Shards) -> None:
+    """A model would learn to write the unknown piece. A word list is expected to lack words."""
+    tokenizer = shards.tokenizers[1]
+    if (unknown := shards.target_counts[tokenizer.unknown_id]) and not tokenizer.is_from_keras:
+        raise InputError(
+            f"The tokenizer cannot spell some characters of the targets, in {unknown:,} places. "
+            "Add them first: `model, tokenizer = grow_vocabulary(model, tokenizer, targets)`."
+        )
+
+
+def _replicas() -> int:
+    """Keras needs a batch to split evenly. A dataset is often made outside the strategy's scope."""
+    if tf.distribute.has_strategy():
+        return int(tf.distribute.get_strategy().num_replicas_in_sync)
+    return len(tf.config.list_logical_devices("GPU") or tf.config.list_logical_devices("CPU"))
 
 
 class Batches:
@@ -97,7 +134,7 @@ class Batches:
         """
         shard, _, height = self._plans[0]
         shape = (height, shard.row_length) if len(self._plans) == 1 else (None, None)
-        example = self._batch(*self._source.padding(2, 2))
+        example = self._source.batch(self._source.padding(2, 2))
         types = [tf.int32] * len(tf.nest.flatten(example))
 
         def read(epoch: tf.Tensor, step: tf.Tensor) -> Batch:
@@ -135,31 +172,4 @@ class Batches:
         ids = self._source.padding(height, shard.row_length)
         for place, row in enumerate(rows.tolist()):
             ids[place] = shard.read(row)
-        return self._batch(ids[:, 0], ids[:, 1])
-
-    def _batch(self, source_ids: np.ndarray, labels: np.ndarray) -> Batch:
-        source_tokenizer, tokenizer = self._source.tokenizers
-        target_segments, target_positions = _locate(labels, tokenizer)
-        # The decoder reads each label one step after it predicts it.
-        target_ids = np.where(target_positions == 0, tokenizer.start_id, np.roll(labels, 1, axis=1))
-        target_ids = np.where(target_segments > 0, target_ids, tokenizer.pad_id).astype(np.int32)
-        if not self._source.packed:
-            return (source_ids, target_ids), labels
-        source_segments, source_positions = _locate(source_ids, source_tokenizer)
-        return {
-            "source_ids": source_ids,
-            "source_segments": source_segments,
-            "source_positions": source_positions,
-            "target_ids": target_ids,
-            "target_segments": target_segments,
-            "target_positions": target_positions,
-        }, labels
-
-
-def _locate(ids: np.ndarray, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:
-    """Each token's sentence, from 1, and its position in it, from 0. Padding gets 0 for both."""
-    starts = np.roll(ids == tokenizer.end_id, 1, axis=1)
-    starts[:, 0] = True
-    index, real = np.arange(ids.shape[1]), ids != tokenizer.pad_id
-    positions = index - np.maximum.accumulate(index * starts, axis=1)
-    return (starts.cumsum(axis=1) * real).astype(np.int32), (positions * real).astype(np.int32)
+        return self._source.batch(ids)

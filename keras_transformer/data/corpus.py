@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from keras_transformer.data.shards import Pair, check_pair
+from keras_transformer.data.shards import Pair, each_pair
 from keras_transformer.progress import bar
 
 _SEPARATORS = re.compile("[\t\r\n]")  # the tokenizer takes these for spaces anyway
@@ -33,8 +33,7 @@ class Corpus:
         self._seed = seed
         self.read = self.empty = 0
         digest = hashlib.sha256()
-        for pair in bar("Reading", unit="pairs", iterable=pairs):
-            check_pair(pair)
+        for pair in bar("Reading", unit="pairs", iterable=each_pair(pairs)):
             source, target = (_SEPARATORS.sub(" ", text).strip() for text in pair)
             self.read += 1
             if not (source and target):

@@ -19,8 +19,8 @@ from keras_transformer.errors import InputError
 if TYPE_CHECKING:
     from keras_transformer.text.tokenizer import Tokenizer
 
-MIN_WITH_WORDS = 0.8  # of the texts; below 1, and well above the half that one side makes up
-MAX_SEVERAL_SENTENCES = 0.25
+MIN_WITH_WORDS = 0.8  # of the texts; well above the half that one side makes up
+MAX_SEVERAL_SENTENCES = 0.4  # of the texts; below the half that one side makes up
 MAX_LENGTH_RATIO = 2  # between the two sides of the pairs
 _SAMPLE = 20_000  # texts or pairs that the shares are taken from
 
@@ -138,7 +138,8 @@ def _are_translations(sources: Sequence[str], targets: Sequence[str], id_ratio: 
         if (numbers := _NUMBER.findall(source))
     ]
     rewrites_numbers = len(kept) > len(sources) / 4 and _share(kept) < 0.5
-    return _is_prose(with_words, several) and alike and not rewrites_numbers
+    joins_sentences = several > 0.1 and _share(map(_has_several_sentences, targets)) < several / 3
+    return _is_prose(with_words, several) and alike and not (rewrites_numbers or joins_sentences)
 
 
 def _is_prose(with_words: float, several_sentences: float) -> bool:

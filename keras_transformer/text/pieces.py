@@ -9,6 +9,19 @@ import tensorflow_text
 
 from keras_transformer.errors import InputError
 
+# Every character that Python or a terminal would take for the end of a line, and NUL.
+_LINE_BREAKS = r"[\x{0}\n\x{b}\f\r\x{1c}-\x{1e}\x{85}\x{2028}\x{2029}]"
+
+
+def normalize(texts: tf.Tensor) -> tf.Tensor:
+    """Valid UTF-8 in composed form (NFC), on one line. Nothing else is rewritten."""
+    texts = tensorflow_text.normalize_utf8(_valid(texts), "NFC")
+    return tf.strings.regex_replace(texts, rf"{_LINE_BREAKS}|\t", " ")
+
+
+def _valid(texts: tf.Tensor) -> tf.Tensor:
+    return tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
+
 
 class Pieces(Protocol):
     """A numbered vocabulary, with the TensorFlow ops that apply it."""
@@ -34,6 +47,8 @@ class Pieces(Protocol):
 
 
 class SentencePieces(tf.Module):
+    """A SentencePiece model, which reads and writes one line of text."""
+
     def __init__(self, model: bytes) -> None:
         super().__init__()
         self.model = model
@@ -54,10 +69,11 @@ class SentencePieces(tf.Module):
         self._ops = tensorflow_text.SentencepieceTokenizer(model)
 
     def split(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        return self._ops.tokenize(texts)
+        return self._ops.tokenize(normalize(texts))
 
     def join(self, ids: tf.RaggedTensor) -> tf.Tensor:
-        return self._ops.detokenize(ids)
+        texts = tf.strings.regex_replace(self._ops.detokenize(ids), _LINE_BREAKS, " ")
+        return tf.strings.strip(texts)
 
     def names(self) -> list[str]:
         return list(self._processor.id_to_piece(list(range(self.size))))
@@ -103,12 +119,13 @@ class KerasWords(tf.Module):
         )
 
     def split(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        ids = tf.cast(self._layer.call(texts), tf.int32)
+        ids = tf.cast(self._layer.call(_valid(texts)), tf.int32)
         return tf.RaggedTensor.from_tensor(ids, padding=self.pad_id)
 
     def join(self, ids: tf.RaggedTensor) -> tf.Tensor:
         words = tf.gather(tf.constant(self.spellings()), ids)
-        return tf.strings.reduce_join(words, axis=1)
+        texts = tf.strings.reduce_join(words, axis=1)
+        return tf.strings.strip(texts) if self._separator else texts
 
     def names(self) -> list[str]:
         return list(self._words)

@@ -11,7 +11,6 @@ from typing import Any, Self
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_text
 from google.protobuf.message import DecodeError
 
 from keras_transformer._common import register
@@ -19,11 +18,9 @@ from keras_transformer.errors import InputError
 from keras_transformer.text import vocabulary_file
 from keras_transformer.text.facts import Facts, record_texts
 from keras_transformer.text.inputs import each_text
-from keras_transformer.text.pieces import KerasWords, Pieces, SentencePieces
+from keras_transformer.text.pieces import KerasWords, Pieces, SentencePieces, normalize
 
-# Every character that Python or a terminal would take for the end of a line, and NUL.
-_LINE_BREAKS = r"[\x{0}\n\x{b}\f\r\x{1c}-\x{1e}\x{85}\x{2028}\x{2029}]"
-_SPACES = rf"{_LINE_BREAKS}|\t"
+__all__ = ["Tokenizer", "normalize"]
 
 
 @register
@@ -168,7 +165,7 @@ class Tokenizer(keras.layers.Layer):
         """Strings `(B,)` to ids `(B, None)`, without the end id. A source gets the task prefix."""
         if source and self.task_prefix:
             texts = self.task_prefix + texts
-        return self.pieces.split(normalize(texts))
+        return self.pieces.split(texts)
 
     def with_end(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:
         if self.end_id is None:
@@ -182,7 +179,7 @@ class Tokenizer(keras.layers.Layer):
         return tf.pad(ids, [[0, 0], [0, missing]], constant_values=self.pad_id)
 
     def detokenize(self, ids: tf.Tensor) -> tf.Tensor:
-        """Ids `(B, T)` to one line of UTF-8 each. Ids that have no piece are left out."""
+        """Ids `(B, T)` to strings `(B,)`, up to the end id. Ids that have no piece are left out."""
         kept = (ids >= 0) & (ids < self.vocabulary_size)
         if self.end_id is not None:
             kept &= tf.cumsum(tf.cast(ids == self.end_id, tf.int32), axis=1) == 0
@@ -190,8 +187,7 @@ class Tokenizer(keras.layers.Layer):
         rows = tf.RaggedTensor.from_row_lengths(
             tf.gather_nd(ids, tf.where(kept)), lengths, validate=False
         )
-        texts = tf.strings.regex_replace(self.pieces.join(rows), _LINE_BREAKS, " ")
-        return tf.strings.strip(texts)
+        return self.pieces.join(rows)
 
     # As a layer.
 
@@ -237,12 +233,6 @@ class Tokenizer(keras.layers.Layer):
         model = config["model"]
         model = base64.b64decode(model) if isinstance(model, str) else KerasWords.from_config(model)
         return cls(**{**config, "model": model, "facts": Facts(**config["facts"])})
-
-
-def normalize(texts: tf.Tensor) -> tf.Tensor:
-    """Valid UTF-8 in composed form (NFC), on one line. Nothing else is rewritten."""
-    texts = tf.strings.unicode_transcode(texts, "UTF-8", "UTF-8")
-    return tf.strings.regex_replace(tensorflow_text.normalize_utf8(texts, "NFC"), _SPACES, " ")
 
 
 def _open(model: object) -> tuple[Pieces, str, Facts]:

@@ -1,10 +1,10 @@
 import keras
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from keras_transformer import make_dataset
+from keras_transformer import Tokenizer, make_dataset
 from keras_transformer.data.batches import Batches
 from keras_transformer.data.packing import pack
 from keras_transformer.data.shards import Shards
@@ -101,7 +101,86 @@ def test_long_pairs_are_left_out_with_a_warning(tokenizer):
         make_dataset(EVERY_LENGTH[50:], tokenizer, max_length=20)
 
 
-@pytest.mark.parametrize("pairs", [[], ["ab"], [("a", None)], [("a", "b", "c")]], ids=str)
+def test_the_default_limit_leaves_out_at_most_one_pair_in_a_hundred(tokenizer):
+    short, long = [("dog", "cat")] * 99, [("a " * 300, "cat")]
+    with pytest.warns(UserWarning, match="Left out 1 pairs"):
+        make_dataset(short + long, tokenizer)
+    with pytest.raises(InputError, match=r"2 of the 101 pairs .* the longest has 301"):
+        make_dataset(short + long * 2, tokenizer)
+    assert (
+        len(pairs_in(make_dataset(short + long * 2, tokenizer, max_length=301), tokenizer)) == 101
+    )
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [
+        [],
+        "ab",
+        [("a", "b"), "ab"],
+        [("a", None)],
+        [None],
+        [("a", "b", "c")],
+        [{"en": "A dog", "de": "Ein Hund"}],
+        [frozenset("ab")],
+        {"en": ["A dog"], "de": ["Ein Hund"]},
+    ],
+    ids=lambda pairs: type(pairs).__name__,
+)
 def test_what_is_not_pairs_is_refused(tokenizer, pairs):
     with pytest.raises(InputError, match="pair"):
         make_dataset(pairs, tokenizer)
+
+
+@given(st.lists(st.integers(0, 70), min_size=1, max_size=8), st.booleans())
+@settings(max_examples=8)
+def test_every_token_of_plain_texts_is_a_label_once_after_its_neighbour(tokenizer, sizes, packed):
+    texts = [" ".join(["the", "red", "dog"][i % 3] for i in range(size)) for size in sizes]
+    expected = []
+    for labels in tokenizer.encode(texts):
+        steps = list(zip([2, *labels], labels, strict=False))
+        expected += [steps[start : start + 30] for start in range(0, len(steps), 30)]
+    found = []
+    for inputs, labels in make_dataset(texts, tokenizer, max_length=30, packed=packed):
+        ids = (inputs["ids"] if packed else inputs).numpy()
+        segments = inputs["segments"].numpy() if packed else (ids > 0).astype(int)
+        for row, segment in {(row, segments[row, at]) for row, at in np.argwhere(segments)}:
+            own = segments[row] == segment
+            assert not packed or inputs["positions"][row][own].numpy().tolist() == [
+                *range(sum(own))
+            ]
+            found.append(list(zip(ids[row, own], labels.numpy()[row, own], strict=True)))
+    assert sorted(found) == sorted(expected)
+
+
+def test_sources_without_an_end_word_are_packed_apart():
+    layer = keras.layers.TextVectorization(vocabulary=["start", "end", "a", "b", "c"])
+    source, target = Tokenizer.from_keras(layer), Tokenizer.from_keras(layer, "start", "end")
+    pairs = [("a b", "c"), ("c", "b a"), ("b b b", "a")]
+    assert sorted(pairs_in(make_dataset(pairs, source, target_tokenizer=target), target)) == sorted(
+        pairs
+    )
+    (((ids, _), _),) = make_dataset(pairs[:1], source, target_tokenizer=target, packed=False)
+    assert np.trim_zeros(ids[0].numpy()).tolist() == layer(["a b"])[0].numpy().tolist()
+    with pytest.raises(InputError, match="no start or no end word"):
+        make_dataset(pairs, source)
+
+
+def test_characters_with_no_start_or_end_word_are_packed_apart():
+    layer = keras.layers.TextVectorization(None, None, "character", vocabulary=list("abc\n"))
+    tokenizer = Tokenizer.from_keras(layer)
+    found = [
+        tuple(
+            tokenizer.decode(x[row][inputs["segments"][row] == n]) for x in (inputs["ids"], labels)
+        )
+        for inputs, labels in make_dataset(["ab\nca", "cb", "ba"], tokenizer, max_length=4)
+        for row in range(len(labels))
+        for n in range(1, max(inputs["segments"][row]) + 1)
+    ]
+    assert sorted(found) == [("ab\nc", "b\nca"), ("b", "a"), ("c", "b")]
+
+
+def test_targets_that_the_tokenizer_cannot_spell_are_refused(t5_like_tokenizer):
+    make_dataset([("Öl {x}", "a dog")], t5_like_tokenizer)
+    with pytest.raises(InputError, match="grow_vocabulary"):
+        make_dataset([("a dog", "Öl {x}")], t5_like_tokenizer)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from keras_transformer import Tokenizer
 from keras_transformer.errors import InputError
+from tests.helpers import python
 
 
 def test_a_small_corpus_gives_a_smaller_vocabulary():
@@ -157,6 +158,16 @@ def test_a_model_that_holds_it_is_saved_pickled_and_exported(tokenizer, kind, tm
     assert tf.saved_model.load(tmp_path / "saved").serve(texts).numpy().tolist() == expected
 
 
+@pytest.mark.slow
+def test_a_new_process_loads_it_with_only_the_package_imported(tokenizer, tmp_path):
+    keras.Sequential([keras.Input((), dtype="string"), tokenizer]).save(tmp_path / "model.keras")
+    code = """
+import sys, keras, keras_transformer
+print(keras.saving.load_model(sys.argv[1])(keras.ops.array(["a dog"]))[0].numpy().tolist())
+"""
+    assert python(code, tmp_path / "model.keras").strip() == str(tokenizer.encode("a dog"))
+
+
 @pytest.mark.parametrize("length", [None, 2, 7])
 def test_a_wrapped_text_vectorization_gives_its_own_ids(length):
     layer, texts = vectorization(output_sequence_length=length), ["The RED cat!", "dog"]
@@ -176,6 +187,8 @@ def test_the_start_and_end_words_are_never_text():
         Tokenizer.from_keras(keras.layers.TextVectorization())
 
 
-def test_characters_are_joined_without_spaces():
-    wrapped = Tokenizer.from_keras(vectorization(split="character"))
-    assert wrapped.decode(wrapped.encode("a red dog")) == "a red dog"
+def test_characters_come_back_with_their_layout():
+    text, layer = " A red\n\tdog.\n", keras.layers.TextVectorization(None, None, "character")
+    layer.adapt([text])
+    wrapped = Tokenizer.from_keras(layer)
+    assert wrapped.decode(wrapped.encode(text)) == text
