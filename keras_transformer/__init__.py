@@ -12,7 +12,7 @@ from keras_transformer.text import registration as _registration  # noqa: F401
 
 if TYPE_CHECKING:
     from keras_transformer.data.batches import make_dataset
-    from keras_transformer.decoding.search import beam_search
+    from keras_transformer.decoding.beams import beam_search
     from keras_transformer.exporting.saved_model import export
     from keras_transformer.text.tokenizer import Tokenizer
     from keras_transformer.training.run import train
@@ -22,7 +22,7 @@ _LAZY = {
     "Tokenizer": "text.tokenizer",
     "Translation": "translation.translator",
     "Translator": "translation.translator",
-    "beam_search": "decoding.search",
+    "beam_search": "decoding.beams",
     "export": "exporting.saved_model",
     "make_dataset": "data.batches",
     "train": "training.run",

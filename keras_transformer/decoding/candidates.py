@@ -4,12 +4,25 @@ import math
 
 import tensorflow as tf
 
+from keras_transformer.decoding.steps import Choice, Step
+from keras_transformer.models.protocol import Nest
+
 BLOCK = 64
 
 
-def best_candidates(
-    log_probs: tf.Tensor, next_log_probs: tf.Tensor, count: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+class Likeliest:
+    """The chooser of a plain beam search."""
+
+    def initial_state(self, rows: tf.Tensor) -> Nest:
+        return ()
+
+    def choose(
+        self, step: Step, state: Nest, following: tf.Tensor, count: tf.Tensor
+    ) -> tuple[Choice, Nest]:
+        return best_candidates(step.log_probs, following, count), state
+
+
+def best_candidates(log_probs: tf.Tensor, next_log_probs: tf.Tensor, count: tf.Tensor) -> Choice:
     """The `count` largest sums of `log_probs` `(B, K)` and `next_log_probs` `(B, K, V)`.
 
     Returns the sums, their beams among all `B * K`, and their indices in `V`:
@@ -33,4 +46,4 @@ def best_candidates(
     sums, places = tf.math.top_k(tf.reshape(sums, [batch, -1]), count)
     block = tf.gather(chosen, places // BLOCK, batch_dims=1)
     index = block % per_beam * BLOCK + places % BLOCK
-    return sums, block // per_beam, tf.minimum(index, size - 1)
+    return Choice(sums, block // per_beam, tf.minimum(index, size - 1))

@@ -1,9 +1,9 @@
 """Making translations start with given text."""
 
-import math
-
 import tensorflow as tf
 
+from keras_transformer.decoding.steps import Step, minus_infinity, seldom
+from keras_transformer.models.protocol import Nest
 from keras_transformer.text.tokenizer import Tokenizer, normalize
 
 
@@ -12,6 +12,7 @@ class Prefixes:
 
     A prefix's whole words are forced as the tokenizer splits them. Its last word may be unfinished,
     and the finished word may well split differently, so any pieces that spell it are allowed.
+    It needs the whole vocabulary to be scored.
     """
 
     def __init__(self, texts: tf.Tensor, tokenizer: Tokenizer) -> None:
@@ -23,12 +24,19 @@ class Prefixes:
         self.lengths = self._forced_count + tf.strings.length(self._tails)  # in ids, at most
         self._steps = tf.reduce_max(self.lengths)
 
-    def __call__(self, sentences: tf.Tensor, ids: tf.Tensor, log_probs: tf.Tensor) -> tf.Tensor:
-        def constrained() -> tf.Tensor:
-            allowed = self._allowed(sentences, ids[:, :, 1:], tf.shape(log_probs)[2])
-            return tf.where(allowed, log_probs, -math.inf)
+    def initial_state(self, rows: tf.Tensor) -> Nest:
+        return ()
 
-        return tf.cond(tf.shape(ids)[2] <= self._steps, constrained, lambda: log_probs)
+    def rule_out(self, step: Step, state: Nest) -> tf.Tensor:
+        def within_a_prefix() -> tf.Tensor:
+            allowed = self._allowed(step.rows, step.ids[:, :, 1:], tf.size(step.vocabulary))
+            return minus_infinity(~allowed)
+
+        early = tf.shape(step.ids)[2] <= self._steps
+        return seldom(early, within_a_prefix, lambda: tf.zeros([1, 1, 1]))
+
+    def advance(self, state: Nest, token_ids: tf.Tensor) -> Nest:
+        return state
 
     def _allowed(self, sentences: tf.Tensor, ids: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
         """`(A, K, V)`, given the `(A, K, position)` ids so far."""

@@ -1,24 +1,39 @@
-"""Cached beam search. It knows a model by three methods only: see `TranslationModel`."""
+"""Section 6.1's beam search, as a loop of four steps: score, constrain, choose, retire."""
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-import keras
 import tensorflow as tf
 
-from keras_transformer._common import check_positive
-from keras_transformer.decoding.candidates import best_candidates
+from keras_transformer.decoding.candidates import Likeliest
+from keras_transformer.decoding.steps import Chooser, Constraint, Step, gather, minus_infinity
+from keras_transformer.models.protocol import (
+    HasOutputWeights,
+    Nest,
+    OutputWeights,
+    Searchable,
+    max_positions,
+)
 
-# Takes rows in the batch, ids from the start id on, and log-probabilities; rules some of those out.
-Constraint = Callable[[tf.Tensor, tf.Tensor, tf.Tensor], tf.Tensor]
+
+class Limits(NamedTuple):
+    """How widely and how far to search each sentence; each field is `(B,)`."""
+
+    beam_sizes: tf.Tensor
+    length_penalties: tf.Tensor
+    caps: tf.Tensor  # the most ids to write
+    # A length that outputs seldom pass. A sentence need not wait for a hypothesis that could win
+    # only by passing it and by doubling its own length. By default, the cap.
+    horizons: tf.Tensor | None = None
 
 
 class Scored(NamedTuple):
-    """The ids to score, which may be a shortlist, and `model.output_weights` for them."""
+    """The ids to score, which may be a shortlist, and `model.output_weights` for them, if any."""
 
     ids: tf.Tensor
-    output_weights: tuple[tf.Tensor, ...]
+    output_weights: OutputWeights = ()
 
 
 class Results(NamedTuple):
@@ -33,169 +48,224 @@ class _Sentences(NamedTuple):
 
     rows: tf.Tensor  # (A,) their places in the batch
     unused_beams: tf.Tensor  # (A, K) minus infinity beyond a sentence's own beam size
-    caps: tf.Tensor  # (A, 1)
-    penalties_at_cap: tf.Tensor  # (A,)
-    memory: Any
+    limits: Limits  # each (A, 1)
+    memory: Nest
 
 
 class _Beams(NamedTuple):
     ids: tf.Tensor  # (A, K, position + 1), from the start id on
     log_probs: tf.Tensor  # (A, K)
-    state: Any  # A * K rows
-
-
-def beam_search(
-    model: Any,
-    source_ids: Any,
-    *,
-    beam_size: int = 4,
-    length_penalty: float = 0.6,
-    max_length: int | None = None,
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The best translation of each row of ids.
-
-    Args:
-        model: A `Transformer`, a `RecurrentSeq2Seq`, or any object with their decoding methods.
-        source_ids: `(B, S)` padded ids, or lists of ids such as `Tokenizer.encode` returns.
-        beam_size: How many hypotheses to keep. With 1, this is greedy decoding.
-        length_penalty: `alpha` in the score, `log P / ((5 + length) / 6)^alpha`.
-        max_length: The most ids to produce. By default, twice the source's length plus 10.
-
-    Returns:
-        Ids `(B, T)`, each row closed by the end id (unless it reached `max_length`) and then
-        padded, and their scores `(B,)`.
-    """
-    check_positive(beam_size=beam_size, max_length=max_length)
-    if not length_penalty >= 0:
-        raise ValueError(f"`length_penalty` must be at least 0, but is {length_penalty}.")
-    if isinstance(source_ids, list | tuple):
-        source_ids = keras.utils.pad_sequences(source_ids, padding="post", value=model.pad_id)
-    source_ids = tf.cast(source_ids, tf.int32)
-    if source_ids.shape.rank != 2 or 0 in source_ids.shape:
-        raise ValueError(f"`source_ids` must be (batch, length), not {tuple(source_ids.shape)}.")
-    options = (
-        tf.constant(beam_size),
-        tf.constant(float(length_penalty)),
-        tf.constant(max_length or 0),
-    )
-    return _best(model, source_ids, *options)
-
-
-@tf.function(reduce_retracing=True, autograph=False)
-def _best(
-    model: Any, source_ids: tf.Tensor, beam_size: tf.Tensor, alpha: tf.Tensor, max_length: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    batch = tf.shape(source_ids)[:1]
-    caps = tf.where(max_length > 0, max_length, default_length_cap(model, source_ids))
-    ids, scores = search(model, source_ids, tf.fill(batch, beam_size), tf.fill(batch, alpha), caps)
-    longest = tf.reduce_max(tf.math.count_nonzero(ids != model.pad_id, -1, dtype=tf.int32))
-    return ids[:, 0, :longest], scores[:, 0]
-
-
-def default_length_cap(model: Any, source_ids: tf.Tensor) -> tf.Tensor:
-    return 2 * tf.math.count_nonzero(source_ids != model.pad_id, axis=1, dtype=tf.int32) + 10
+    model_state: Nest  # these three have A * K rows
+    constraint_states: Nest
+    chooser_state: Nest
 
 
 def search(
-    model: Any,
-    source_ids: tf.Tensor,
-    beam_sizes: tf.Tensor,
-    length_penalties: tf.Tensor,
-    length_caps: tf.Tensor,
+    model: Searchable,
+    source: tf.Tensor,
+    limits: Limits,
     *,
     num_results: tf.Tensor | int = 1,
     scored: Scored | None = None,
-    constraint: Constraint | None = None,
+    constraints: Sequence[Constraint] = (),
+    chooser: Chooser | None = None,
+    rows: tf.Tensor | None = None,
 ) -> Results:
-    """Search every sentence with its own beam size, penalty and cap, each given as `(B,)`.
+    """Search every sentence of the batch, or only those of `rows`.
 
-    Each step keeps the `K` likeliest extensions of a sentence's hypotheses. Those that end become
-    results. A sentence leaves the batch when no hypothesis could still outscore its results, so
-    nothing that it returns depends on the other sentences.
+    Each step keeps `K` extensions of a sentence's hypotheses: the likeliest, unless `chooser` picks
+    others. Those that end become results. A sentence leaves the batch when no hypothesis could
+    still outscore its results, so nothing that it returns depends on the other sentences.
     """
-    if limit := getattr(model, "max_positions", None):
-        length_caps = tf.minimum(length_caps, limit)
-    if scored is None and hasattr(model, "output_weights"):
-        weights = model.output_weights()
-        scored = Scored(tf.range(weights[0].shape[1]), weights)
-    restriction = {} if scored is None else {"output_weights": scored.output_weights}
-    forbidden = None if scored is None else _forbidden(model, scored.ids)
-    batch, widest = tf.shape(source_ids)[0], tf.reduce_max(beam_sizes)
+    if limit := max_positions(model):
+        limits = limits._replace(caps=tf.minimum(limits.caps, limit))
+    if limits.horizons is None:
+        limits = limits._replace(horizons=limits.caps)
+    if rows is None:
+        rows = tf.range(tf.shape(source)[0])
+    scored, chooser = scored or every_id(model), chooser or Likeliest()
+    return _Search(model, limits, scored, constraints, chooser, rows).run(source, num_results)
+
+
+def every_id(model: Searchable) -> Scored | None:
+    """The whole vocabulary, where a model tells it before the first step."""
+    if not isinstance(model, HasOutputWeights):
+        return None
+    weights = model.output_weights()
+    return Scored(tf.range(tf.shape(weights[0])[1]), weights)
+
+
+def default_length_cap(model: Searchable, source_ids: tf.Tensor) -> tf.Tensor:
+    return 2 * tf.math.count_nonzero(source_ids != model.pad_id, axis=1, dtype=tf.int32) + 10
+
+
+class _Search:
+    def __init__(
+        self,
+        model: Searchable,
+        limits: Limits,
+        scored: Scored | None,
+        constraints: Sequence[Constraint],
+        chooser: Chooser,
+        rows: tf.Tensor,
+    ) -> None:
+        self.model, self.limits, self.scored, self.rows = model, limits, scored, rows
+        self.constraints, self.chooser = constraints, chooser
+        self.widest = tf.reduce_max(tf.gather(limits.beam_sizes, rows))
+        self.special = None if scored is None else _special_ids(model, scored.ids)
+
+    def run(self, source: tf.Tensor, num_results: tf.Tensor | int) -> Results:
+        sentences, beams = self.start(source)
+        places = [tf.shape(source)[0], num_results]
+        results = Results(
+            tf.fill([*places, tf.reduce_max(self.limits.caps)], self.model.pad_id),
+            tf.fill(places, -math.inf),
+        )
+        any_ids, any_scores = tf.TensorShape([None] * 3), tf.TensorShape([None] * 2)
+        shapes = (
+            tf.TensorShape([]),
+            tf.nest.map_structure(loop_shape, sentences),
+            _Beams(any_ids, any_scores, *tf.nest.map_structure(loop_shape, beams[2:])),
+            Results(any_ids, any_scores),
+        )
+        return tf.while_loop(
+            lambda position, sentences, beams, results: tf.size(sentences.rows) > 0,
+            self.step,
+            (0, sentences, beams, results),
+            shape_invariants=shapes,
+            parallel_iterations=1,
+        )[-1]
+
+    def start(self, source: tf.Tensor) -> tuple[_Sentences, _Beams]:
+        rows, limits = self.rows, gather(self.limits, self.rows[:, None])
+        sentences = _Sentences(
+            rows=rows,
+            unused_beams=minus_infinity(tf.range(self.widest) >= limits.beam_sizes),
+            limits=limits,
+            memory=self.model.encode(tf.gather(source, rows)),
+        )
+        # All beams start equal, so the first step needs only one.
+        return sentences, _Beams(
+            ids=tf.fill([tf.size(rows), 1, 1], self.model.start_id),
+            log_probs=tf.zeros([tf.size(rows), 1]),
+            model_state=self.model.initial_state(sentences.memory, 1),
+            constraint_states=[constraint.initial_state(rows) for constraint in self.constraints],
+            chooser_state=self.chooser.initial_state(rows),
+        )
 
     def step(
-        position: tf.Tensor, sentences: _Sentences, beams: _Beams, results: Results
-    ) -> tuple[Any, ...]:
-        length = position + 1
-        logits, state = model.decode_step(
-            beams.ids[:, :, -1], position, sentences.memory, beams.state, **restriction
+        self, position: tf.Tensor, sentences: _Sentences, beams: _Beams, results: Results
+    ) -> tuple[tf.Tensor, _Sentences, _Beams, Results]:
+        following, beams = self.score(position, sentences, beams)  # (A, K, V)
+        vocabulary = tf.range(tf.shape(following)[2]) if self.scored is None else self.scored.ids
+        room = sentences.limits.caps - position
+        step = Step(sentences.rows, beams.ids, beams.log_probs, room, vocabulary)
+        following = self.constrain(position, step, beams, following)
+        beams, parents, token_ids = self.choose(step, sentences, beams, following)
+        return position + 1, *self.retire(step, sentences, beams, parents, token_ids, results)
+
+    def score(
+        self, position: tf.Tensor, sentences: _Sentences, beams: _Beams
+    ) -> tuple[tf.Tensor, _Beams]:
+        """The log-probability of every id after every hypothesis."""
+        weights = self.scored.output_weights if self.scored else ()
+        logits, state = self.model.decode_step(
+            beams.ids[:, :, -1],
+            position,
+            sentences.memory,
+            beams.model_state,
+            **({"output_weights": weights} if weights else {}),
         )
-        vocabulary = tf.range(tf.shape(logits)[2]) if scored is None else scored.ids
-        bias = (_forbidden(model, vocabulary) if forbidden is None else forbidden)[
-            tf.minimum(position, 1)
+        return tf.nn.log_softmax(tf.cast(logits, tf.float32)), beams._replace(model_state=state)
+
+    def constrain(
+        self, position: tf.Tensor, step: Step, beams: _Beams, following: tf.Tensor
+    ) -> tf.Tensor:
+        special = self.special
+        if special is None:
+            special = _special_ids(self.model, step.vocabulary)
+        ruled_out = [
+            constraint.rule_out(step, state)
+            for constraint, state in zip(self.constraints, beams.constraint_states, strict=True)
         ]
-        following = tf.nn.bias_add(
-            tf.nn.log_softmax(tf.cast(logits, tf.float32)), bias
-        )  # (A, K, V)
-        if constraint is not None:
-            following = constraint(sentences.rows, beams.ids, following)
+        # These are mostly small, so summing them first saves passes over `following`.
+        return following + sum(ruled_out, tf.gather(special, tf.minimum(position, 1)))
 
-        log_probs, parents, choices = best_candidates(beams.log_probs, following, widest)  # (A, K)
-        log_probs += sentences.unused_beams[:, : tf.shape(log_probs)[1]]
-        tokens = tf.gather(vocabulary, choices)
-        ids = tf.concat(
-            [tf.gather(tf.reshape(beams.ids, [-1, length]), parents), tokens[..., None]], 2
+    def choose(
+        self, step: Step, sentences: _Sentences, beams: _Beams, following: tf.Tensor
+    ) -> tuple[_Beams, tf.Tensor, tf.Tensor]:
+        """The extended hypotheses, with their parents and last ids, each `(A, K)`."""
+        choice, chooser_state = self.chooser.choose(
+            step, beams.chooser_state, following, self.widest
         )
-        ended = (tokens == model.end_id) | (sentences.caps <= length)
-
-        def with_ended() -> tuple[Results, tf.Tensor]:
-            penalties = _penalty(length, tf.gather(length_penalties, sentences.rows))[:, None]
-            new = Results(ids[:, :, 1:], log_probs / penalties + _rule_out(~ended))
-            return _merge(results, sentences.rows, new, model.pad_id), log_probs + _rule_out(ended)
-
-        results, log_probs = tf.cond(tf.reduce_any(ended), with_ended, lambda: (results, log_probs))
-
-        # Log-probabilities only fall, so no hypothesis scores better than it would at the cap.
-        best_possible = tf.reduce_max(log_probs, axis=1) / sentences.penalties_at_cap
-        going = best_possible > tf.gather(results.scores[:, -1], sentences.rows)
-        everyone = sentences, ids, log_probs, parents
-        sentences, ids, log_probs, parents = tf.cond(
-            tf.reduce_all(going), lambda: everyone, lambda: _gather(everyone, tf.where(going)[:, 0])
+        token_ids = tf.gather(step.vocabulary, choice.indices)
+        earlier = tf.gather(tf.reshape(beams.ids, [tf.size(beams.log_probs), -1]), choice.parents)
+        parents, last = tf.reshape(choice.parents, [-1]), tf.reshape(token_ids, [-1])
+        beams = _Beams(
+            ids=tf.concat([earlier, token_ids[..., None]], 2),
+            log_probs=choice.log_probs + sentences.unused_beams[:, : tf.shape(token_ids)[1]],
+            model_state=beams.model_state,  # this is large, so `retire` copies it, and only once
+            constraint_states=[
+                constraint.advance(gather(state, parents), last)
+                for constraint, state in zip(self.constraints, beams.constraint_states, strict=True)
+            ],
+            chooser_state=chooser_state,
         )
-        return (
-            length,
-            sentences,
-            _Beams(ids, log_probs, _gather(state, tf.reshape(parents, [-1]))),
-            results,
-        )
+        return beams, choice.parents, token_ids
 
-    sentences = _Sentences(
-        rows=tf.range(batch),
-        unused_beams=_rule_out(tf.range(widest) >= beam_sizes[:, None]),
-        caps=length_caps[:, None],
-        penalties_at_cap=_penalty(length_caps, length_penalties),
-        memory=model.encode(source_ids),
-    )
-    # All beams start equal, so the first step needs only one.
-    state = model.initial_state(sentences.memory, 1)
-    beams = _Beams(tf.fill([batch, 1, 1], model.start_id), tf.zeros([batch, 1]), state)
-    results = Results(
-        tf.fill([batch, num_results, tf.reduce_max(length_caps)], model.pad_id),
-        tf.fill([batch, num_results], -math.inf),
-    )
-    any_ids, any_scores = tf.TensorShape([None] * 3), tf.TensorShape([None] * 2)
-    shapes = (
-        tf.TensorShape([]),
-        tf.nest.map_structure(_loop_shape, sentences),
-        _Beams(any_ids, any_scores, tf.nest.map_structure(_loop_shape, state)),
-        Results(any_ids, any_scores),
-    )
-    return tf.while_loop(
-        lambda position, sentences, beams, results: tf.size(sentences.rows) > 0,
-        step,
-        (0, sentences, beams, results),
-        shape_invariants=shapes,
-        parallel_iterations=1,
-    )[-1]
+    def retire(
+        self,
+        step: Step,
+        sentences: _Sentences,
+        beams: _Beams,
+        parents: tf.Tensor,
+        token_ids: tf.Tensor,
+        results: Results,
+    ) -> tuple[_Sentences, _Beams, Results]:
+        """Hypotheses that ended become results, and sentences that are settled leave."""
+        ended = (token_ids == self.model.end_id) | (step.room <= 1)
+        results, log_probs = tf.cond(
+            tf.reduce_any(ended),
+            functools.partial(self.record, sentences, beams, ended, results),
+            lambda: (results, beams.log_probs),
+        )
+        # Log-probabilities only fall, so no hypothesis scores better than it would at its longest.
+        limits = sentences.limits
+        longest = tf.minimum(limits.caps, tf.maximum(limits.horizons, 2 * tf.shape(step.ids)[2]))
+        best_possible = tf.reduce_max(log_probs / _penalty(longest, limits.length_penalties), 1)
+        going = best_possible > tf.gather(results.scores[:, -1], step.rows)
+        by_sentence = sentences, beams.ids, log_probs, parents
+        by_hypothesis = beams.constraint_states, beams.chooser_state
+
+        def without_settled() -> tuple[Any, Any]:
+            hypotheses = tf.reshape(tf.range(tf.size(parents)), tf.shape(parents))
+            kept = tf.where(going)[:, 0]
+            kept_hypotheses = tf.reshape(tf.gather(hypotheses, kept), [-1])
+            return gather(by_sentence, kept), gather(by_hypothesis, kept_hypotheses)
+
+        (remaining, ids, log_probs, sources), states = tf.cond(
+            tf.reduce_all(going), lambda: (by_sentence, by_hypothesis), without_settled
+        )
+        model_state = gather(beams.model_state, tf.reshape(sources, [-1]))
+        return remaining, _Beams(ids, log_probs, model_state, *states), results
+
+    def record(
+        self, sentences: _Sentences, beams: _Beams, ended: tf.Tensor, results: Results
+    ) -> tuple[Results, tf.Tensor]:
+        """The best of each sentence's results and ended hypotheses; and the beams without those."""
+        rows, length = sentences.rows, tf.shape(beams.ids)[2] - 1
+        old, penalties = gather(results, rows), _penalty(length, sentences.limits.length_penalties)
+        new_scores = beams.log_probs / penalties + minus_infinity(~ended)
+        padding = [[0, 0], [0, 0], [0, tf.shape(old.ids)[2] - length]]
+        new_ids = tf.pad(beams.ids[:, :, 1:], padding, constant_values=self.model.pad_id)
+        scores = tf.concat([old.scores, new_scores], 1)
+        scores, best = tf.math.top_k(scores, tf.shape(old.scores)[1])
+        ids = tf.gather(tf.concat([old.ids, new_ids], 1), best, batch_dims=1)
+        results = Results(
+            tf.tensor_scatter_nd_update(results.ids, rows[:, None], ids),
+            tf.tensor_scatter_nd_update(results.scores, rows[:, None], scores),
+        )
+        return results, beams.log_probs + minus_infinity(ended)
 
 
 def _penalty(length: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
@@ -203,34 +273,13 @@ def _penalty(length: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
     return ((5 + tf.cast(length, tf.float32)) / 6) ** alpha
 
 
-def _forbidden(model: Any, vocabulary: tf.Tensor) -> tf.Tensor:
+def _special_ids(model: Searchable, vocabulary: tf.Tensor) -> tf.Tensor:
     """`(2, V)`: rules out padding and the start id and, in the first step's row, the end id too."""
     special = (vocabulary == model.pad_id) | (vocabulary == model.start_id)
     end = vocabulary == model.end_id
-    return _rule_out(tf.stack([special | end, special & ~end]))
+    return minus_infinity(tf.stack([special | end, special & ~end]))
 
 
-def _rule_out(forbidden: tf.Tensor) -> tf.Tensor:
-    return tf.where(forbidden, -math.inf, 0.0)
-
-
-def _merge(results: Results, sentences: tf.Tensor, new: Results, pad_id: int) -> Results:
-    """Keep, for each of `sentences`, the best of its results so far and the new ones."""
-    old = _gather(results, sentences)
-    room = tf.shape(old.ids)[2] - tf.shape(new.ids)[2]
-    new_ids = tf.pad(new.ids, [[0, 0], [0, 0], [0, room]], constant_values=pad_id)
-    scores, best = tf.math.top_k(tf.concat([old.scores, new.scores], 1), tf.shape(old.scores)[1])
-    ids = tf.gather(tf.concat([old.ids, new_ids], 1), best, batch_dims=1)
-    return Results(
-        tf.tensor_scatter_nd_update(results.ids, sentences[:, None], ids),
-        tf.tensor_scatter_nd_update(results.scores, sentences[:, None], scores),
-    )
-
-
-def _gather(nest: Any, rows: tf.Tensor) -> Any:
-    return tf.nest.map_structure(lambda tensor: tf.gather(tensor, rows), nest)
-
-
-def _loop_shape(tensor: tf.Tensor) -> tf.TensorShape:
+def loop_shape(tensor: tf.Tensor) -> tf.TensorShape:
     """The batch shrinks, and an axis that starts empty, as a cache's does, grows."""
     return tf.TensorShape([None, *(size or None for size in tensor.shape[1:])])

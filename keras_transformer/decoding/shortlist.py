@@ -56,9 +56,15 @@ def learn_lexicon(
     return Lexicon(likely, commonest)
 
 
-def shortlisted_ids(lexicon: Lexicon, source_ids: tf.Tensor, size: int, copy: bool) -> tf.Tensor:
-    """The sorted target ids to score. With a shared vocabulary, `copy` lets names through."""
+def shortlisted_ids(
+    lexicon: Lexicon, source_ids: tf.Tensor, size: int, copy: bool, extra: tf.Tensor | None = None
+) -> tf.Tensor:
+    """The sorted target ids to score, `extra` among them.
+
+    With a shared vocabulary, `copy` lets names through.
+    """
     parts = [tf.gather(lexicon.likely, source_ids), lexicon.commonest, *[source_ids] * copy]
+    parts += [] if extra is None else [extra]
     ids = tf.concat([tf.reshape(part, [-1]) for part in parts], axis=0)
     listed = tf.math.bincount(ids, minlength=size, maxlength=size) > 0
     # A few more fill the search's last block, which spares it a copy of the logits at every step.

@@ -8,8 +8,9 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.decoding.prefixes import Prefixes
-from keras_transformer.decoding.search import Scored, default_length_cap, search
+from keras_transformer.decoding.search import Limits, Scored, default_length_cap, search
 from keras_transformer.decoding.shortlist import Lexicon, shortlisted_ids
+from keras_transformer.decoding.well_formed import WellFormed
 from keras_transformer.errors import InputError
 from keras_transformer.exporting.alignment import align_words
 from keras_transformer.exporting.output_kernel import OutputKernel
@@ -144,15 +145,14 @@ class TextGraph:
         caps = _checked(caps, most_ids <= MAX_SEARCH_IDS, message)
         # Reading a variable costs as much as a small op, so read each once and not at every step.
         with keras.StatelessScope([(w, tf.convert_to_tensor(w)) for w in self.model.weights]):
+            scored = self._scored(source_ids, option("shortlist", shortlist, False), prefix)
             ids, scores = search(
                 self.model,
                 source_ids,
-                beam_size,
-                penalty,
-                tf.where(blank, 1, caps),
+                Limits(beam_size, penalty, tf.where(blank, 1, caps)),
                 num_results=num_results,
-                scored=self._scored(source_ids, option("shortlist", shortlist, False), prefix),
-                constraint=prefixes,
+                scored=scored,
+                constraints=[prefixes, WellFormed(self.target_tokenizer, scored.ids)],
             )
         texts = self.target_tokenizer.detokenize(tf.reshape(ids, [-1, tf.shape(ids)[2]]))
         capped = ~tf.reduce_any(ids == self.model.end_id, axis=2)

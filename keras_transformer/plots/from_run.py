@@ -3,7 +3,7 @@
 import numpy as np
 
 from keras_transformer import runs
-from keras_transformer.decoding.search import beam_search
+from keras_transformer.decoding.beams import beam_search
 from keras_transformer.errors import InputError
 from keras_transformer.plots.attention import AttentionMap
 from keras_transformer.text.tokenizer import Tokenizer

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from keras_transformer import beam_search
 from keras_transformer.decoding.candidates import best_candidates
-from keras_transformer.decoding.search import search
+from keras_transformer.decoding.search import Limits, search
 from keras_transformer.decoding.shortlist import learn_lexicon
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from tests.helpers import SMALL, close, normal, scramble, softmax
@@ -61,7 +61,10 @@ def test_a_wide_beam_equals_brute_force():
     }
     best = sorted(scores, key=scores.get, reverse=True)[:5]
     results = search(
-        Scripted(logits), tf.constant([[4]]), *map(tf.constant, ([120], [0.6], [4])), num_results=5
+        Scripted(logits),
+        tf.constant([[4]]),
+        Limits(*map(tf.constant, ([120], [0.6], [4]))),
+        num_results=5,
     )
     assert [tuple(ids[ids > 0]) for ids in results.ids.numpy()[0]] == best
     close(results.scores[0], [scores[path] for path in best])
