@@ -1,7 +1,9 @@
 """Arguments that several commands take."""
 
+import dataclasses
+import runpy
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -15,14 +17,21 @@ RunFolder = Annotated[
     Path, typer.Argument(metavar="MODEL", help="A run folder, as `train` or `import` writes.")
 ]
 Encoding = Annotated[str, typer.Option(metavar="NAME", help="The encoding of the text files.")]
-BeamSize = Annotated[int, typer.Option(min=1, metavar="N", help="Hypotheses to keep; 1 is greedy.")]
-LengthPenalty = Annotated[
-    float, typer.Option(metavar="ALPHA", help="From 0 to 5. More favours longer translations.")
-]
-Shortlist = Annotated[
-    bool,
-    typer.Option("--shortlist", help="Score likely pieces only: faster, but a result may change."),
-]
+
+# Importing this file through its package would import Keras, and `--help` would take seconds.
+_SEARCH_OPTIONS = Path(__file__).parents[1] / "keras_transformer" / "decoding" / "options.py"
+SEARCH_DEFAULTS = runpy.run_path(str(_SEARCH_OPTIONS))["SearchOptions"]()
+
+
+def _search_flag(name: str, metavar: str | None = None) -> Any:
+    about = {field.name: field.metadata for field in dataclasses.fields(SEARCH_DEFAULTS)}[name]
+    within = " From {} to {}.".format(*about["range"]) if about["range"] else ""
+    return typer.Option("--" + name.replace("_", "-"), metavar=metavar, help=about["help"] + within)
+
+
+BeamSize = Annotated[int, _search_flag("beam_size", "N")]
+LengthPenalty = Annotated[float, _search_flag("length_penalty", "ALPHA")]
+Shortlist = Annotated[bool, _search_flag("shortlist")]
 
 
 class UsageError(ValueError):

@@ -10,6 +10,7 @@ import typer
 
 from keras_transformer_cli import process
 from keras_transformer_cli.options import (
+    SEARCH_DEFAULTS,
     BeamSize,
     Encoding,
     LengthPenalty,
@@ -27,12 +28,12 @@ def translate(
     input_file: Annotated[
         Path | None, typer.Option("--input", metavar="FILE", help="Sentences, one a line.")
     ] = None,
-    beam_size: BeamSize = 4,
-    length_penalty: LengthPenalty = 0.6,
+    beam_size: BeamSize = SEARCH_DEFAULTS.beam_size,
+    length_penalty: LengthPenalty = SEARCH_DEFAULTS.length_penalty,
     batch_size: Annotated[
         int, typer.Option(min=1, metavar="N", help="Sentences at once; 1 answers each as it comes.")
     ] = 32,
-    shortlist: Shortlist = False,
+    shortlist: Shortlist = SEARCH_DEFAULTS.shortlist,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Translate arguments, a file or standard input: one line out for each line in."""
@@ -65,9 +66,9 @@ def evaluate(
     as_json: Annotated[
         bool, typer.Option("--json", help="Print bleu, chrf and signature as JSON.")
     ] = False,
-    beam_size: BeamSize = 4,
-    length_penalty: LengthPenalty = 0.6,
-    shortlist: Shortlist = False,
+    beam_size: BeamSize = SEARCH_DEFAULTS.beam_size,
+    length_penalty: LengthPenalty = SEARCH_DEFAULTS.length_penalty,
+    shortlist: Shortlist = SEARCH_DEFAULTS.shortlist,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Score a model's translations with sacreBLEU and chrF."""
