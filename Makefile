@@ -3,7 +3,7 @@ BIN := .venv/bin
 COMMAND := $(BIN)/keras-transformer
 PYTEST := $(BIN)/pytest -q -n 2
 QUICK := -m "not (slow or processes or torch)"
-PORTABLE := tests/layers tests/models tests/test_objectives.py
+PORTABLE := tests/layers tests/models tests/test_objectives.py tests/test_optimizers.py tests/test_internals.py
 
 # For the benchmarks. Without DATA, Multi30k is downloaded.
 DATA ?= $(wildcard ../shared/data/multi30k)

@@ -7,7 +7,8 @@ below need TensorFlow and tensorflow-text, and are imported when first used.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from keras_transformer import layers, losses, metrics, models, schedules
+from keras_transformer import layers, losses, metrics, models, optimizers, schedules
+from keras_transformer.optimizers import make_optimizer
 from keras_transformer.text import registration as _registration  # noqa: F401
 
 if TYPE_CHECKING:
@@ -37,8 +38,10 @@ __all__ = [
     "layers",
     "losses",
     "make_dataset",
+    "make_optimizer",
     "metrics",
     "models",
+    "optimizers",
     "schedules",
     "train",
 ]

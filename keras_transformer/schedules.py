@@ -1,13 +1,16 @@
-"""Section 5.3 of the paper: the learning rate."""
+"""The learning rate: section 5.3 of the paper, and the default recipe's."""
 
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_transformer._common import Tensor, check_positive, register
+from keras_transformer._common import Tensor, check_choice, check_positive, register
+from keras_transformer.errors import InputError
 
-__all__ = ["WarmupSchedule"]
+__all__ = ["LinearSchedule", "WarmupSchedule"]
+
+_DECAY_SHARE = 0.7
 
 
 @register
@@ -36,3 +39,43 @@ class WarmupSchedule(keras.optimizers.schedules.LearningRateSchedule):
             "warmup_steps": self.warmup_steps,
             "scale": self.scale,
         }
+
+
+@register
+class LinearSchedule(keras.optimizers.schedules.LearningRateSchedule):
+    """A linear rise to `peak`, a plateau, and a linear fall to zero over a run's last 70%.
+
+    >>> [round(float(LinearSchedule(1.0, 100, 1000)(step)), 2) for step in (49, 200, 650, 1000)]
+    [0.5, 1.0, 0.5, 0.0]
+    """
+
+    def __init__(self, peak: float, warmup_steps: int, total_steps: int) -> None:
+        check_positive(peak=peak, total_steps=total_steps)
+        self.peak, self.warmup_steps = float(peak), int(warmup_steps)
+        self.total_steps = int(total_steps)
+
+    def __call__(self, iteration: Tensor) -> Tensor:
+        done = ops.cast(iteration, "float32")
+        # A short run would otherwise end before it had warmed up.
+        rising = (done + 1) / max(1, min(self.warmup_steps, (1 - _DECAY_SHARE) * self.total_steps))
+        falling = (float(self.total_steps) - done) / (_DECAY_SHARE * self.total_steps)
+        return self.peak * ops.clip(ops.minimum(rising, falling), 0, 1)
+
+    def get_config(self) -> dict[str, Any]:
+        return dict(vars(self))
+
+
+def make_schedule(
+    kind: str, peak: float | None, warmup_steps: int, total_steps: int, hidden_dim: int | None
+) -> LinearSchedule | WarmupSchedule:
+    """The schedule "linear" or "paper". With no `peak`, the paper's follows from the width."""
+    check_choice("schedule", kind, ("linear", "paper"))
+    check_positive(learning_rate=peak)
+    if peak is None and kind == "paper" and hidden_dim:
+        return WarmupSchedule(hidden_dim, warmup_steps)
+    if peak is None:
+        raise InputError(f"The {kind} schedule needs a `learning_rate`.")
+    if kind == "linear":
+        return LinearSchedule(peak, warmup_steps, total_steps)
+    width = hidden_dim or 1
+    return WarmupSchedule(width, warmup_steps, scale=peak * (width * warmup_steps) ** 0.5)

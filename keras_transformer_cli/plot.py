@@ -74,9 +74,10 @@ def _attention_picture(model: Path, text: str, kind: str, as_page: bool) -> Any:
 
 
 def _run_picture(model: Path, subject: Subject) -> Any:
+    import numpy as np
+
     from keras_transformer import plots, runs
     from keras_transformer.plots import from_run
-    from keras_transformer.training.optimizers import planned_rates
 
     if subject == Subject.positions:
         return plots.plot_positional_encoding(
@@ -84,4 +85,6 @@ def _run_picture(model: Path, subject: Subject) -> Any:
         )
     if subject == Subject.history:
         return plots.plot_history(runs.RunFolder(model).read_history())
-    return plots.plot_schedule(planned_rates(model))
+    config = runs.RunFolder(model).read_trained_config()
+    schedule = config.parsed_settings().schedule(config.total_steps)
+    return plots.plot_schedule(np.asarray(schedule(np.arange(config.total_steps))))

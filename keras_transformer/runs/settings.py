@@ -5,16 +5,20 @@ import inspect
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
+import keras
 import pydantic
 from pydantic import Field, PositiveInt
 
 from keras_transformer.errors import InputError
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from keras_transformer.models.base import TranslationModel
+from keras_transformer.optimizers import make_optimizer
+from keras_transformer.schedules import make_schedule
 
 _Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _VocabularySize = Annotated[int, Field(gt=0, le=1_000_000)]
 _Tokens = Annotated[int, Field(gt=0, le=10_000_000)]
+_OPTIMIZER: dict[str, Any] = make_optimizer.__kwdefaults__ or {}
 
 MODELS: dict[str, type[TranslationModel]] = {
     "Transformer": Transformer,
@@ -36,11 +40,11 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     max_length: Annotated[int, Field(ge=2, le=4096)] = 256
     batch_tokens: _Tokens = 2240
     micro_batch_tokens: _Tokens | None = None
-    optimizer: Literal["muon", "adam", "sgd"] = "muon"
-    schedule: Literal["linear", "paper"] = "linear"
-    learning_rate: Annotated[_Weight, Field(gt=0)] | None = 5e-3
-    warmup_steps: PositiveInt = 200
-    weight_decay: _Weight = 0.6
+    optimizer: Literal["muon", "adam", "sgd"] = _OPTIMIZER["optimizer"]
+    schedule: Literal["linear", "paper"] = _OPTIMIZER["schedule"]
+    learning_rate: Annotated[_Weight, Field(gt=0)] | None = _OPTIMIZER["learning_rate"]
+    warmup_steps: PositiveInt = _OPTIMIZER["warmup_steps"]
+    weight_decay: _Weight = _OPTIMIZER["weight_decay"]
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
     consistency_weight: _Weight = 0.0
     softmax_size: PositiveInt | None = None
@@ -131,6 +135,22 @@ class Settings(NamedTuple):
                     f"`{nearest}`?"
                 )
         return type(self)(self.model_class, model, Recipe(**recipe))
+
+    def schedule(self, total_steps: int) -> Any:
+        recipe, width = self.recipe, self.model["hidden_dim"]
+        peak, warmup_steps = recipe.learning_rate, recipe.warmup_steps
+        return make_schedule(recipe.schedule, peak, warmup_steps, total_steps, width)
+
+    def optimizer(self, model: keras.Model, total_steps: int) -> keras.Optimizer:
+        """The recipe's optimiser, built for `model`."""
+        keys = {key: value for key, value in self.recipe if key in _OPTIMIZER}
+        optimizer = make_optimizer(model, total_steps, **keys)
+        # A recurrent model's `hidden_dim` is not the width of its embeddings.
+        optimizer.learning_rate = self.schedule(total_steps)
+        if model.compute_dtype == "float16":
+            optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+        optimizer.build(model.trainable_weights)
+        return optimizer
 
     def differences(self, stored: "Settings") -> list[str]:
         """What keeps a run that began with `stored` from going on with these."""

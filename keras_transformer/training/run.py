@@ -30,7 +30,6 @@ from keras_transformer.training.devices import (
     micro_batch_tokens,
 )
 from keras_transformer.training.epochs import Epochs, total_steps
-from keras_transformer.training.optimizers import make_optimizer
 from keras_transformer.training.records import Records
 from keras_transformer.training.sampling import Sampler
 from keras_transformer.training.trainer import Trainer
@@ -171,7 +170,7 @@ def make_trainer(
     keras.utils.set_random_seed(recipe.seed)
     with strategy.scope():
         model = preparation.build_model(settings, vocabulary, parent, precision)
-        optimizer = make_optimizer(recipe, model, steps)
+        optimizer = settings.optimizer(model, steps)
     notice(
         f"{model.count_params():,} parameters; {steps:,} updates, {len(batches):,} an epoch; "
         f"{precision}{f'; {replicas} replicas' * (replicas > 1)}. "

@@ -15,8 +15,7 @@ from keras_transformer.errors import InputError
 from keras_transformer.exporting import saved_model
 from keras_transformer.models import Transformer
 from keras_transformer.runs import RunFolder, migration, names
-from keras_transformer.runs.settings import Recipe
-from keras_transformer.training.optimizers import make_optimizer
+from keras_transformer.runs.settings import resolve
 from tests.helpers import close
 
 HERE = Path(__file__).parent
@@ -92,9 +91,9 @@ def test_the_migration_knows_the_old_order_of_every_option(stored_models, name):
 def test_it_knows_the_variables_of_every_optimizer(stored_models, optimizer):
     config = keras.saving.load_model(stored_models / "transformer-batch.keras").get_config()
     model = Transformer.from_config(config | {"dtype": "mixed_float16"})
-    recipe = Recipe(optimizer=optimizer, precision="mixed_float16")
-    old = migration._optimizer_order(dict(recipe), ORDERS["transformer-batch"]["weight"])
-    assert set(old) == set(names.optimizer_variables(make_optimizer(recipe, model, 9), model))
+    settings = resolve(None, {"optimizer": optimizer, "precision": "mixed_float16"})
+    old = migration._optimizer_order(settings.flat(), ORDERS["transformer-batch"]["weight"])
+    assert set(old) == set(names.optimizer_variables(settings.optimizer(model, 9), model))
 
 
 @pytest.mark.slow

@@ -9,8 +9,7 @@ from keras_transformer.models import Transformer
 from keras_transformer.runs import names
 from keras_transformer.runs.checkpoints import Checkpoints
 from keras_transformer.runs.progress import Progress
-from keras_transformer.runs.settings import Recipe
-from keras_transformer.training.optimizers import make_optimizer
+from keras_transformer.runs.settings import Recipe, resolve
 from tests.helpers import SMALL
 
 
@@ -79,7 +78,7 @@ def test_a_checkpoint_of_another_shape_is_refused(save):
 @pytest.mark.parametrize("dtype", ["float32", "mixed_float16"])
 def test_every_variable_of_an_optimizer_is_named_after_its_weight(kind, dtype):
     model = Transformer(11, **SMALL | {"num_layers": 1}, normalization="batch", dtype=dtype)
-    optimizer = make_optimizer(Recipe(optimizer=kind), model, 10)
+    optimizer = resolve(None, {"optimizer": kind}).optimizer(model, 10)
     named, weights = names.optimizer_variables(optimizer, model), names.model_weights(model)
     assert list(map(id, named.values())) == list(map(id, optimizer.variables))
     for name, variable in named.items():

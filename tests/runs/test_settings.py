@@ -4,7 +4,6 @@ import pytest
 from keras_transformer.errors import InputError
 from keras_transformer.models import Transformer
 from keras_transformer.runs.settings import resolve
-from keras_transformer.training.optimizers import make_optimizer, make_schedule
 from tests.helpers import SMALL, close
 
 
@@ -61,19 +60,17 @@ def test_fine_tuning_keeps_the_shape():
 
 @pytest.mark.parametrize(("preset", "width"), [("base", 512), ("big", 1024)])
 def test_the_papers_presets_train_as_the_paper_does(preset, width):
-    recipe = resolve(preset, {}).recipe
-    adam = make_optimizer(recipe, Transformer(50, **SMALL), 10)
+    settings = resolve(preset, {})
+    adam = settings.optimizer(Transformer(50, **SMALL), 10)
     assert (type(adam).__name__, adam.beta_1, adam.beta_2, adam.epsilon) == (
         "Adam",
         0.9,
         0.98,
         1e-9,
     )
-    assert float(make_schedule(recipe, width, 10)(3999)) == pytest.approx(
-        (width * 4000) ** -0.5, rel=1e-5
-    )
+    assert float(settings.schedule(10)(3999)) == pytest.approx((width * 4000) ** -0.5, rel=1e-5)
 
 
 def test_the_linear_schedule_rises_holds_and_falls():
-    rates = make_schedule(resolve(None, {}).recipe, 128, 1000)(np.array([0, 199, 300, 650, 1000]))
+    rates = resolve(None, {}).schedule(1000)(np.array([0, 199, 300, 650, 1000]))
     close(rates / 5e-3, [1 / 200, 1, 1, 0.5, 0])

@@ -1,0 +1,198 @@
+"""The default recipe's optimiser, Muon, and `make_optimizer`, which sets it up for a model."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_transformer import replicas
+from keras_transformer._common import Tensor, check_choice, check_positive, register
+from keras_transformer.internals import OptimizerHooks
+from keras_transformer.schedules import make_schedule
+
+__all__ = ["Muon", "make_optimizer"]
+
+_BETA_2, _EPSILON = 0.98, 1e-9  # Adam's, in section 5.3 of the paper
+
+
+def make_optimizer(
+    model: keras.Model,
+    total_steps: int,
+    *,
+    optimizer: str = "muon",
+    schedule: str = "linear",
+    learning_rate: float | None = 5e-3,
+    warmup_steps: int = 200,
+    weight_decay: float = 0.6,
+    **options: Any,
+) -> keras.Optimizer:
+    """The optimiser and the schedule that `train` uses, for any model's own `compile` and `fit`.
+
+    Args:
+        total_steps: The updates that `fit` will make: `epochs * len(dataset)`. The linear schedule
+            has fallen to zero by then.
+        optimizer, schedule, learning_rate, warmup_steps, weight_decay: As in docs/settings.md.
+        options: Those of every Keras optimiser, such as `global_clipnorm`.
+
+    >>> model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8), keras.layers.Dense(2)])
+    >>> model.compile(make_optimizer(model, total_steps=1000, learning_rate=0.01), "mse")
+    """
+    check_choice("optimizer", optimizer, ("muon", "adam", "sgd"))
+    check_positive(total_steps=total_steps)
+    widths = (weight.shape[-1] for weight in model.weights if _is_embedding(weight))
+    rate = make_schedule(schedule, learning_rate, warmup_steps, total_steps, next(widths, None))
+    options = {"weight_decay": weight_decay or None, **options}
+    if optimizer == "sgd":
+        return SGD(rate, **options)
+    options = {"beta_2": _BETA_2, "epsilon": _EPSILON, **options}
+    if optimizer == "adam":
+        return Adam(rate, **options)
+    last = [layer for layer in model.layers if layer.weights or not layer.built][-1:]
+    heads = [layer.name for layer in last if isinstance(layer, keras.layers.Dense)]
+    dtype = "bfloat16" if model.compute_dtype == "bfloat16" else "float32"
+    return Muon(rate, **{"exclude_layers": heads, "matrix_dtype": dtype, **options})
+
+
+class _DecaysMatrices(OptimizerHooks):
+    def decays(self, variable: keras.Variable) -> bool:
+        return len(variable.shape) >= 2
+
+
+@register
+class Adam(_DecaysMatrices, keras.optimizers.Adam):
+    """Keras's, but weight decay leaves biases and the norms' gains alone."""
+
+
+@register
+class SGD(_DecaysMatrices, keras.optimizers.SGD):
+    """Keras's, but weight decay leaves biases and the norms' gains alone."""
+
+
+@register
+class Muon(_DecaysMatrices):
+    """Muon (Jordan et al. 2024): a matrix's step is its momentum, with every singular value near 1.
+
+    Embeddings, and weights that are not matrices, take Adam's step. The two steps are of one size
+    (Liu et al. 2025), so they share a learning rate. These are the updates of Keras's own Muon, in
+    fewer and larger operations, and weight decay leaves vectors alone.
+
+    Args:
+        momentum: Nesterov's, for the matrices.
+        beta_1, beta_2, epsilon: Adam's.
+        exclude_layers: The names of more layers to leave to Adam, such as the output layer.
+        matrix_dtype: What `orthogonalize` computes in. "bfloat16" is precise enough.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 1e-3,
+        *,
+        momentum: float = 0.95,
+        beta_1: float = 0.9,
+        beta_2: float = _BETA_2,
+        epsilon: float = _EPSILON,
+        exclude_layers: Sequence[str] = (),
+        matrix_dtype: str = "float32",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(learning_rate=learning_rate, **kwargs)
+        self.momentum, self.beta_1, self.beta_2, self.epsilon = momentum, beta_1, beta_2, epsilon
+        self.exclude_layers, self.matrix_dtype = list(exclude_layers), matrix_dtype
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if self.built:
+            return
+        super().build(variables)
+        self.momentums, self.velocities = [], []  # only Adam's weights have a velocity
+        for variable in variables:
+            self.momentums.append(self.add_variable_from_reference(variable, "momentum"))
+            excluded = not set(self.exclude_layers).isdisjoint(variable.path.split("/"))
+            for_adam = len(variable.shape) != 2 or _is_embedding(variable) or excluded
+            velocity = self.add_variable_from_reference(variable, "velocity") if for_adam else None
+            self.velocities.append(velocity)
+
+    def update_step(self, gradient: Tensor, variable: keras.Variable, rate: Tensor) -> None:
+        if self.velocities[self.index_of(variable)] is None:
+            self._muon_steps([(gradient, variable)], rate)
+        else:
+            self._adam_step(gradient, variable, rate)
+
+    def update_steps(
+        self, gradients: Sequence[Tensor], variables: Sequence[keras.Variable], rate: Tensor
+    ) -> None:
+        """Matrices of one shape go together: starting a small product costs as much as doing it."""
+        if replicas.count() > 1:  # a strategy updates its variables one by one
+            super().update_steps(gradients, variables, rate)
+            return
+        by_shape = defaultdict(list)
+        for gradient, variable in zip(gradients, variables, strict=True):
+            if self.velocities[self.index_of(variable)] is None:
+                by_shape[tuple(variable.shape)].append((gradient, variable))
+            else:
+                self._adam_step(gradient, variable, rate)
+        for group in by_shape.values():
+            self._muon_steps(group, rate)
+
+    def _muon_steps(self, group: list[tuple[Tensor, keras.Variable]], rate: Tensor) -> None:
+        directions = []
+        for gradient, variable in group:
+            stored, gradient = self.momentums[self.index_of(variable)], _dense(gradient, variable)
+            momentum = ops.add(gradient, ops.multiply(self.momentum, stored))
+            self.assign(stored, momentum)
+            directions.append(gradient + self.momentum * momentum)
+        steps = orthogonalize(ops.stack(directions), self.matrix_dtype)
+        size = ops.cast(rate, steps.dtype) * (0.2 * max(steps.shape[1:]) ** 0.5)  # RMS 0.2 * rate
+        for (_, variable), step in zip(group, ops.unstack(steps), strict=True):
+            self.assign_sub(variable, size * step)
+
+    def _adam_step(self, gradient: Tensor, variable: keras.Variable, rate: Tensor) -> None:
+        index, gradient = self.index_of(variable), _dense(gradient, variable)
+        mean, square = self.momentums[index], self.velocities[index]
+        self.assign_add(mean, ops.subtract(gradient, mean) * (1 - self.beta_1))
+        self.assign_add(square, ops.subtract(gradient * gradient, square) * (1 - self.beta_2))
+        step = ops.cast(self.iterations + 1, gradient.dtype)
+        unbiasing = ops.sqrt(1 - self.beta_2**step) / (1 - self.beta_1**step)
+        size = ops.cast(rate, gradient.dtype) * unbiasing
+        self.assign_sub(variable, size * ops.divide(mean, ops.sqrt(square) + self.epsilon))
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **super().get_config(),
+            "momentum": self.momentum,
+            "beta_1": self.beta_1,
+            "beta_2": self.beta_2,
+            "epsilon": self.epsilon,
+            "exclude_layers": list(self.exclude_layers),
+            "matrix_dtype": self.matrix_dtype,
+        }
+
+
+def orthogonalize(x: Tensor, dtype: str = "float32") -> Tensor:
+    """Five Newton-Schulz steps `X = (a + b G + c G^2) X`, where `G = X X^T`, on `(..., m, n)`.
+
+    In terms of `Y = c^(1/4) X` and its own `G`, the factor is `(G + inner)^2 + outer`. That
+    leaves only additions between the products, and a compiler fuses those into them.
+    """
+    a, b, c = 3.4445, -4.7750, 2.0315
+    identity = ops.eye(min(x.shape[-2:]), dtype=dtype)
+    inner, outer = b / (2 * c**0.5) * identity, (a - b**2 / (4 * c)) * identity
+    tall = x.shape[-2] > x.shape[-1]
+    norm = ops.sqrt(ops.sum(ops.square(x), axis=(-2, -1), keepdims=True))
+    y = ops.cast(x * (c**0.25 / (norm + 1e-7)), dtype)
+    y = ops.swapaxes(y, -2, -1) if tall else y
+    for _ in range(5):
+        shifted = ops.matmul(y, ops.swapaxes(y, -2, -1)) + inner
+        y = ops.matmul(ops.matmul(shifted, shifted) + outer, y)
+    y = ops.swapaxes(y, -2, -1) if tall else y
+    return ops.cast(y, x.dtype) / c**0.25
+
+
+def _is_embedding(weight: keras.Variable) -> bool:
+    return "embedding" in weight.name
+
+
+def _dense(gradient: Tensor, variable: keras.Variable) -> Tensor:
+    """On TensorFlow an embedding's gradient may come as slices. Reshaping sums them up."""
+    return ops.cast(ops.reshape(gradient, variable.shape), variable.dtype)

@@ -1,0 +1,32 @@
+"""Each private name in internals.py still exists, and still does what it is used for."""
+
+import keras
+import pytest
+
+from keras_transformer.internals import OptimizerHooks
+from tests.helpers import close, tensor
+
+
+class Probe(OptimizerHooks):
+    def update_step(self, gradient, variable, rate):
+        self.assign_sub(variable, gradient * self.index_of(variable))
+
+    def update_steps(self, gradients, variables, rate):
+        super().update_steps([2 * gradient for gradient in gradients], variables, rate)
+
+    def decays(self, variable):
+        return variable.name == "decayed"
+
+
+@pytest.mark.parametrize(
+    "name", ["_get_variable_index", "_backend_update_step", "_is_excluded_from_weight_decay"]
+)
+def test_an_optimizer_has(name):
+    assert hasattr(keras.optimizers.Optimizer, name)
+
+
+def test_keras_calls_the_optimizers_hooks():
+    weights = [keras.Variable([8.0], name=name) for name in ("decayed", "kept")]
+    Probe(1.0, weight_decay=0.5).apply([tensor([1.0])] * 2, weights)
+    close(weights[0], [4.0])
+    close(weights[1], [6.0])
