@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from keras_transformer_cli import process
-from keras_transformer_cli.options import RunFolder, UsageError
+from keras_transformer_cli.options import Model, UsageError
 
 
 class Format(enum.StrEnum):
@@ -20,7 +20,7 @@ class Quantization(enum.StrEnum):
 
 
 def export(
-    model: RunFolder,
+    model: Model,
     out: Annotated[
         Path, typer.Option(metavar="DIR", help="A SavedModel becomes DIR's next version.")
     ],
@@ -28,20 +28,29 @@ def export(
         Format, typer.Option(help="The engine that will run it.")
     ] = Format.savedmodel,
     quantization: Annotated[Quantization | None, typer.Option(help="For CTranslate2.")] = None,
+    prose: Annotated[
+        bool | None,
+        typer.Option(
+            "--prose/--no-prose",
+            help="Whether to split sentences and keep numbers and tags. By default, inferred.",
+        ),
+    ] = None,
 ) -> None:
-    """Export a run for TF Serving or CTranslate2, and print where it went."""
+    """Export a model for TF Serving or CTranslate2, and print where it went."""
     if quantization and format != Format.ctranslate2:
         raise UsageError("--quantization needs --format ctranslate2.")
-    from keras_transformer import runs
+    if prose is not None and format != Format.savedmodel:
+        raise UsageError("--prose and --no-prose need --format savedmodel.")
     from keras_transformer.exporting import saved_model
+    from keras_transformer.translation.loading import load_run
 
-    run = runs.RunFolder(model).load()
+    run = load_run(model)
     if format == Format.ctranslate2:
         from keras_transformer.exporting.ctranslate import export_ctranslate2
 
         export_ctranslate2(run, out, quantization and quantization.value)
     else:
-        out = saved_model.add_version(saved_model.graph_of(run), out)
+        out = saved_model.add_version(run, out, prose)
     print(out)
 
 

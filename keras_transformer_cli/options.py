@@ -13,9 +13,6 @@ Model = Annotated[
         metavar="MODEL", help="A run folder, a SavedModel, or a folder of numbered versions."
     ),
 ]
-RunFolder = Annotated[
-    Path, typer.Argument(metavar="MODEL", help="A run folder, as `train` or `import` writes.")
-]
 Encoding = Annotated[str, typer.Option(metavar="NAME", help="The encoding of the text files.")]
 
 # Importing this file through its package would import Keras, and `--help` would take seconds.

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from keras_transformer_cli import process
-from keras_transformer_cli.options import RunFolder, UsageError
+from keras_transformer_cli.options import Model, UsageError
 
 
 class Subject(enum.StrEnum):
@@ -21,7 +21,7 @@ class Subject(enum.StrEnum):
 
 
 def plot(
-    model: RunFolder,
+    model: Model,
     out: Annotated[
         Path, typer.Option(metavar="FILE", help="A new .png, .svg or (for attention) .html.")
     ],
@@ -61,10 +61,11 @@ def plot(
 
 
 def _attention_picture(model: Path, text: str, kind: str, as_page: bool) -> Any:
-    from keras_transformer import plots, runs
+    from keras_transformer import plots
     from keras_transformer.plots import from_run
+    from keras_transformer.translation.loading import load_run
 
-    translation, maps = from_run.attention_maps(runs.RunFolder(model).load(), text)
+    translation, maps = from_run.attention_maps(load_run(model), text)
     if kind not in maps:
         raise UsageError(f"This model has no {kind} attention, only {', '.join(maps)}.")
     print(translation)
@@ -78,11 +79,10 @@ def _run_picture(model: Path, subject: Subject) -> Any:
 
     from keras_transformer import plots, runs
     from keras_transformer.plots import from_run
+    from keras_transformer.translation.loading import load_run
 
     if subject == Subject.positions:
-        return plots.plot_positional_encoding(
-            from_run.positional_encoding(runs.RunFolder(model).load())
-        )
+        return plots.plot_positional_encoding(from_run.positional_encoding(load_run(model)))
     if subject == Subject.history:
         return plots.plot_history(runs.RunFolder(model).read_history())
     config = runs.RunFolder(model).read_trained_config()

@@ -8,6 +8,7 @@ from ctranslate2 import specs
 
 from keras_transformer import runs
 from keras_transformer.errors import InputError
+from keras_transformer.exporting import checks
 from keras_transformer.exporting.signatures import MAX_OUTPUT_IDS
 from keras_transformer.files import atomic_folder
 from keras_transformer.layers import MultiHeadAttention
@@ -29,6 +30,7 @@ _ACTIVATIONS = {
 def export_ctranslate2(run: runs.Run, path: Path, quantization: str | None = None) -> None:
     """Write a CTranslate2 model, and its tokenizers, into the new folder `path`."""
     model, vocabulary = _expressible(run.model), run.vocabulary
+    checks.require_finite(model)
     options = {
         "pre_norm": model.normalize_first,
         "activation": _ACTIVATIONS[model.activation],
@@ -61,6 +63,7 @@ def export_ctranslate2(run: runs.Run, path: Path, quantization: str | None = Non
     with atomic_folder(path) as draft:
         spec.save(str(draft))
         vocabulary.save_tokenizers(draft)
+        (draft / "task_prefix.txt").write_text(source.task_prefix, encoding="utf-8")
 
 
 def _expressible(model: Any) -> Transformer:

@@ -1,32 +1,42 @@
-"""Writing the text-to-text graph as a SavedModel."""
+"""Writing a model and its tokenizers as a SavedModel."""
 
 import os
 from pathlib import Path
+from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_transformer import runs
+from keras_transformer.decoding.shortlist import Lexicon
 from keras_transformer.errors import InputError
+from keras_transformer.exporting import checks, contents
+from keras_transformer.exporting.forks import require_own_process
 from keras_transformer.exporting.graph import TextGraph
 from keras_transformer.exporting.warmup import write_warmup_requests
-from keras_transformer.files import atomic_folder
+from keras_transformer.files import atomic_folder, require_unused
 from keras_transformer.models.base import TranslationModel
+from keras_transformer.runs import Run, RunFolder, Vocabulary
+from keras_transformer.text.facts import decide_prose
 from keras_transformer.text.tokenizer import Tokenizer
 
 
 def export(
-    model: TranslationModel,
+    model: keras.Model,
     tokenizer: Tokenizer,
     path: str | os.PathLike[str],
-    *,
     target_tokenizer: Tokenizer | None = None,
+    prose: bool | None = None,
 ) -> None:
     """Write a SavedModel that takes and returns text. `path` must be new, or an empty folder.
 
     It loads with only `tensorflow` and `tensorflow_text` imported.
+
+    Args:
+        target_tokenizer: For a model whose targets have a vocabulary of their own.
+        prose: Whether the model translates sentences, so that texts are split, and their numbers
+            and tags kept. By default, the tokenizers' facts decide.
     """
-    save(TextGraph(in_float32(model), tokenizer, target_tokenizer), Path(path))
+    save(Run(model, Vocabulary(tokenizer, target_tokenizer)), Path(path), prose)
 
 
 def versions(folder: Path) -> dict[int, Path]:
@@ -34,41 +44,64 @@ def versions(folder: Path) -> dict[int, Path]:
     return {int(entry.name): entry for entry in entries if entry.name.isdecimal()}
 
 
-def add_version(graph: TextGraph, folder: Path) -> Path:
+def add_version(run: Run, folder: Path, prose: bool | None = None) -> Path:
     """Write the next numbered version in `folder`, and return its path."""
     if (folder / "saved_model.pb").exists():
         raise InputError(f"{folder} is a SavedModel itself. Name a folder for numbered versions.")
-    if (run := runs.RunFolder(folder)).is_run:  # a version here would hide training's later ones
-        raise InputError(f"{folder} is a run. Its versions belong in {run.saved_models}.")
+    if (other := RunFolder(folder)).is_run:  # a version here would hide training's later ones
+        raise InputError(f"{folder} is a run. Its versions belong in {other.saved_models}.")
     path = folder / str(max(versions(folder), default=0) + 1)
-    save(graph, path)
+    save(run, path, prose)
     return path
 
 
-def graph_of(run: runs.Run) -> TextGraph:
-    return TextGraph(in_float32(run.model), *run.vocabulary)
-
-
-def save(graph: TextGraph, path: Path) -> None:
+def save(run: Run, path: Path, prose: bool | None = None) -> None:
+    require_unused(path)
+    run = Run(in_float32(run.model), run.vocabulary)
+    graph = graph_of(run, prose)
     # Only what the functions read is tracked, so no optimiser state or second copy is stored.
     root = tf.Module()
-    root.weights = [weight.value for weight in graph.model.weights]
-    root.tokenizers = [graph.source_tokenizer.pieces, graph.target_tokenizer.pieces]
+    root.weights = {name: w.value for name, w in contents.named_weights(run.model).items()}
+    root.tokenizers = [tokenizer.pieces for tokenizer in run.vocabulary.tokenizers]
     root.output_kernel = graph.output_kernel
     with atomic_folder(path) as draft:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, str(draft), graph.signatures, options)
         write_warmup_requests(draft)
+        contents.write(draft, run, prose=decide_prose(*run.vocabulary.tokenizers, prose))
 
 
-def in_float32(model: TranslationModel) -> TranslationModel:
-    """The model, or a float32 copy of a mixed-precision one: half precision is slow on a CPU."""
-    if keras.backend.backend() != "tensorflow":
+def graph_of(run: Run, prose: bool | None = None) -> TextGraph:
+    return graph_of_model(run.model, *run.vocabulary, prose)
+
+
+def graph_of_model(
+    model: Any,
+    tokenizer: Tokenizer,
+    target_tokenizer: Tokenizer | None = None,
+    lexicon: Lexicon | None = None,
+    prose: bool | None = None,
+) -> TextGraph:
+    """The functions that an export would hold, once the parts are known to fit together."""
+    require_own_process()
+    model, target = in_float32(model), target_tokenizer or tokenizer
+    checks.require_finite(model)
+    if model.target_vocabulary_size and target_tokenizer is None:
         raise InputError(
-            f"Exporting needs Keras's TensorFlow backend, not {keras.backend.backend()}. Save the "
-            "model as a .keras file, and load that with KERAS_BACKEND=tensorflow."
+            "This model has a target vocabulary, so it needs `target_tokenizer`. If one tokenizer "
+            "serves both sides, give it twice."
         )
-    if model.dtype_policy.name == "float32":
+    checks.require_size("source", tokenizer, model.vocabulary_size)
+    checks.require_size("target", target, model.target_vocabulary_size or model.vocabulary_size)
+    checks.require_start_and_end(target)
+    checks.require_same_ids(model, target)
+    return TextGraph(model, tokenizer, target_tokenizer, lexicon)
+
+
+def in_float32(model: keras.Model) -> keras.Model:
+    """A float32 copy of one of our models in half precision, which is slow on a CPU."""
+    checks.require_tensorflow()
+    if not isinstance(model, TranslationModel) or model.compute_dtype == "float32":
         return model
     copy = type(model).from_config({**model.get_config(), "dtype": "float32"})
     copy.set_weights(model.get_weights())

@@ -2,11 +2,13 @@
 
 from keras_transformer.plots.attention import AttentionMap, attention_page, plot_attention
 from keras_transformer.plots.curves import plot_history, plot_positional_encoding, plot_schedule
+from keras_transformer.plots.pieces import plot_example
 
 __all__ = [
     "AttentionMap",
     "attention_page",
     "plot_attention",
+    "plot_example",
     "plot_history",
     "plot_positional_encoding",
     "plot_schedule",

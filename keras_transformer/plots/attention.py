@@ -3,8 +3,9 @@
 import json
 from collections.abc import Mapping, Sequence
 from importlib import resources
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import keras
 import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
@@ -75,11 +76,20 @@ def attention_page(maps: Mapping[str, AttentionMap]) -> str:
     return template.replace("{{maps}}", text)
 
 
+def as_array(values: Any) -> np.ndarray:
+    """From a tensor of any backend, or from lists of those."""
+    return np.asarray(keras.tree.map_structure(keras.ops.convert_to_numpy, values), float)
+
+
 def _four_axes(attention: AttentionMap) -> np.ndarray:
-    weights, labelled = (
-        np.asarray(attention.weights, float),
-        (len(attention.queries), len(attention.keys)),
-    )
+    weights, labelled = as_array(attention.weights), (len(attention.queries), len(attention.keys))
+    if weights.ndim == 5:  # a model's own list of layers, each with the batch on its first axis
+        if weights.shape[1] != 1:
+            raise ValueError(
+                f"The weights are those of {weights.shape[1]} examples. Take one, as in "
+                "`[layer[index] for layer in weights]`, or give them to `plot_example`."
+            )
+        weights = weights[:, 0]
     if weights.ndim > 4 or weights.shape[-2:] != labelled:
         raise ValueError(
             f"The weights have shape {weights.shape}, but there are {labelled[0]} query labels and "

@@ -38,13 +38,20 @@ def plot_schedule(rates: ArrayLike) -> Figure:
     return figure
 
 
-def plot_history(history: Mapping[str, Sequence[float]]) -> Figure:
-    """A panel for each measure, by epoch, from the columns of `history.csv` or Keras's history."""
+def plot_history(
+    history: Mapping[str, Sequence[float]], *, validation_freq: int | Sequence[int] | None = None
+) -> Figure:
+    """A panel for each measure, by epoch, from the columns of `history.csv` or Keras's history.
+
+    Keras does not record which epochs it validated. Give `fit`'s `validation_freq` where the
+    lengths of the columns do not tell.
+    """
     measures = list(
         dict.fromkeys(name.removeprefix("val_") for name in history if name not in _BOOKKEEPING)
     )
     if not measures:
         raise ValueError("The history holds no loss or metric to plot.")
+    epochs = list(history.get("epoch", range(1, max(map(len, history.values())) + 1)))
     figure = Figure(figsize=(3.2 * len(measures), 3), layout="constrained")
     panels = figure.subplots(1, len(measures), squeeze=False)[0]
     for measure, panel in zip(measures, panels, strict=True):
@@ -53,12 +60,31 @@ def plot_history(history: Mapping[str, Sequence[float]]) -> Figure:
             (f"val_{measure}", "validation", "C1"),
         ):
             if name in history:
-                panel.plot(
-                    range(1, len(history[name]) + 1), history[name], ".-", label=label, color=color
-                )
+                places = _epochs_of(name, len(history[name]), epochs, validation_freq)
+                panel.plot(places, history[name], ".-", label=label, color=color)
         panel.set_title(measure.replace("_", " "), parse_math=False, family=families_for(measure))
         panel.set_xlabel("epoch")
         panel.xaxis.set_major_locator(MaxNLocator(integer=True))
         panel.grid(alpha=0.3)
         panel.legend()
     return figure
+
+
+def _epochs_of(
+    name: str, count: int, epochs: list[float], frequency: int | Sequence[int] | None
+) -> list[float]:
+    """The epochs at which a column's `count` values were measured."""
+    if count == len(epochs):
+        return epochs
+    if isinstance(frequency, Sequence):
+        choices = [[epoch for epoch in epochs if epoch in frequency]]
+    else:
+        steps = [frequency] if frequency else range(2, len(epochs) + 2)
+        choices = [[epoch for epoch in epochs if epoch % step == 0] for step in steps]
+    fitting = [choice for choice in choices if len(choice) == count]
+    if len(fitting) != 1:
+        raise ValueError(
+            f"`{name}` has {count} values for {len(epochs)} epochs, which does not tell when they "
+            "were measured. Pass the `validation_freq` that `fit` was given."
+        )
+    return fitting[0]

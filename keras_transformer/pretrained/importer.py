@@ -18,7 +18,7 @@ def import_checkpoint(name: str, out: Path, *, prefix: str = "") -> None:
     run = read_checkpoint(name, prefix=prefix)
     with atomic_folder(out) as draft:
         runs.RunFolder(draft).create_imported(run, imported_from=name)
-        saved_model.add_version(saved_model.graph_of(run), runs.RunFolder(draft).saved_models)
+        saved_model.add_version(run, runs.RunFolder(draft).saved_models)
 
 
 def read_checkpoint(name: str, *, prefix: str = "") -> runs.Run:

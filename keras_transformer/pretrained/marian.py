@@ -18,6 +18,7 @@ from keras_transformer.layers.positions import sinusoids
 from keras_transformer.models import Transformer
 from keras_transformer.pretrained.checkpoint import Checkpoint
 from keras_transformer.runs import Vocabulary
+from keras_transformer.text.facts import Facts
 from keras_transformer.text.tokenizer import Tokenizer
 
 _ATTENTIONS = {"self_attn": "self_attention", "encoder_attn": "cross_attention"}
@@ -27,7 +28,8 @@ _Piece = ModelProto.SentencePiece
 
 def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
     source, target = (_renumbered(checkpoint, name) for name in ("source.spm", "target.spm"))
-    return Vocabulary(Tokenizer(source, task_prefix=task_prefix), Tokenizer(target))
+    facts = Facts(pairs_are_prose=True)  # whatever the prefix, since Marian has no other task
+    return Vocabulary(Tokenizer(source, task_prefix=task_prefix, facts=facts), Tokenizer(target))
 
 
 def _renumbered(checkpoint: Checkpoint, name: str) -> bytes:

@@ -14,6 +14,7 @@ from keras_transformer.layers.positions import RelativeBias
 from keras_transformer.models import Transformer
 from keras_transformer.pretrained.checkpoint import Checkpoint
 from keras_transformer.runs import Vocabulary
+from keras_transformer.text.facts import Facts
 from keras_transformer.text.tokenizer import Tokenizer
 
 _ACTIVATIONS = {
@@ -37,7 +38,8 @@ _UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weigh
 
 
 def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
-    return Vocabulary(Tokenizer.load(checkpoint.file("spiece.model"), task_prefix=task_prefix))
+    tokenizer = Tokenizer.load(checkpoint.file("spiece.model"), task_prefix=task_prefix)
+    return Vocabulary(tokenizer.replace(facts=Facts(needs_prefix=True)))
 
 
 def convert(checkpoint: Checkpoint) -> tuple[Transformer, list[tuple[Any, np.ndarray]]]:

@@ -33,14 +33,13 @@ class Vocabulary(NamedTuple):
         return cls(
             Tokenizer.load(source, task_prefix=task_prefix),
             Tokenizer.load(target) if target.exists() else None,
-            _load_lexicon(folder / LEXICON) if (folder / LEXICON).exists() else None,
+            load_lexicon(folder / LEXICON) if (folder / LEXICON).exists() else None,
         )
 
     def save(self, folder: Path) -> None:
         self.save_tokenizers(folder)
         if self.lexicon is not None:
-            with atomic_file(folder / LEXICON) as draft:
-                np.savez_compressed(draft, **self.lexicon._asdict())
+            save_lexicon(self.lexicon, folder / LEXICON)
 
     def save_tokenizers(self, folder: Path) -> None:
         for name, tokenizer in zip(TOKENIZERS, self[:2], strict=True):
@@ -55,7 +54,12 @@ def tokenizer_digests(folder: Path) -> dict[str, str]:
     return {path.name: hashlib.sha256(path.read_bytes()).hexdigest() for path in paths}
 
 
-def _load_lexicon(path: Path) -> Lexicon:
+def save_lexicon(lexicon: Lexicon, path: Path) -> None:
+    with atomic_file(path) as draft:
+        np.savez_compressed(draft, **lexicon._asdict())
+
+
+def load_lexicon(path: Path) -> Lexicon:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
             return Lexicon(**arrays)

@@ -216,6 +216,6 @@ def _restore(folder: RunFolder | None, trainer: Trainer, cluster: Cluster) -> Pr
 def _export(folder: RunFolder, progress: Progress) -> None:
     run, name = folder.load_checkpoints(progress)
     folder.write_model(run.model)
-    path = saved_model.add_version(saved_model.graph_of(run), folder.saved_models)
+    path = saved_model.add_version(run, folder.saved_models)
     folder.update_config(exported_step=progress.step)
     notice(f"Exported {name}, to {path}")

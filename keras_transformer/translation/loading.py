@@ -11,9 +11,13 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_transformer import runs
 from keras_transformer.errors import InputError
+from keras_transformer.exporting import contents
+from keras_transformer.exporting.forks import require_own_process
 from keras_transformer.exporting.saved_model import versions
-from keras_transformer.exporting.signatures import INPUTS, Signature
+from keras_transformer.exporting.signatures import Signature
 from keras_transformer.exporting.slimming import slim
+
+_ALWAYS_THERE = {"serving_default", "translate", "alternatives", "score", "align"}
 
 
 class LoadedModel:
@@ -23,25 +27,30 @@ class LoadedModel:
     than most of a decoding step's ops do. It is also slower to load.
 
     Attributes:
-        signatures: A function for each name in `INPUTS`.
+        kind, prose, has_attention: See `contents.Description`.
+        signatures: A function for each of the model's signatures.
         definitions: The `SignatureDef` of each.
     """
 
     def __init__(self, path: Path) -> None:
+        require_own_process()
+        description = contents.read_description(path)
+        self.path, self.kind = path, description.kind
+        self.prose, self.has_attention = description.prose, description.has_attention
         session = tf.compat.v1.Session(graph=tf.Graph(), config=_session_config())
         weakref.finalize(self, session.close)
         try:
             self.definitions = _restore(session, path)
         except Exception as error:  # a damaged file can raise almost anything from its parser
-            reason = str(error).strip().splitlines()[0]
+            reason = contents.first_line(error)
             raise InputError(f"The SavedModel in {path} is damaged: {reason}") from error
-        if missing := set(INPUTS) - set(self.definitions):
+        if not description.format_version and (missing := _ALWAYS_THERE - set(self.definitions)):
             raise InputError(
                 f"{path} is a SavedModel, but not a translator from this library: it lacks the "
                 f"signatures {', '.join(sorted(missing))}."
             )
         self.signatures: dict[str, Signature] = {
-            name: _Signature(session, self.definitions[name]) for name in INPUTS
+            name: _Signature(session, definition) for name, definition in self.definitions.items()
         }
 
 
@@ -53,6 +62,7 @@ class _Signature:
         self._first_run, self._has_run = threading.Lock(), False
 
     def __call__(self, **inputs: Any) -> dict[str, Any]:
+        require_own_process()
         # The first run optimises the graph. Threads that came together would each do all of that.
         with self._first_run:
             if not self._has_run:
@@ -68,7 +78,11 @@ class _Signature:
 def _session_config() -> Any:
     config = tf.compat.v1.ConfigProto(inter_op_parallelism_threads=-1, allow_soft_placement=True)
     config.gpu_options.allow_growth = True
-    if not tf.config.get_visible_devices("GPU"):
+    # A session does not follow `tf.config.set_visible_devices` by itself.
+    present, visible = tf.config.list_physical_devices("GPU"), tf.config.get_visible_devices("GPU")
+    config.device_count["GPU"] = len(visible)
+    config.gpu_options.visible_device_list = ",".join(str(present.index(gpu)) for gpu in visible)
+    if not visible:
         # This executor runs ops in a fixed order, with no scheduling. It can neither cross devices
         # nor run a loop that has been lowered to `Switch` and `Merge` nodes.
         config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
@@ -80,9 +94,9 @@ def _restore(session: Any, path: Path) -> dict[str, Any]:
     """What `tf.compat.v1.saved_model.load` does, without its advice to use the slower loader."""
     meta_graph = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0]
     slim(meta_graph)
-    with session.graph.as_default():
+    with session.graph.as_default(), contents.variables_prefix(path) as prefix:
         saver = tf.compat.v1.train.import_meta_graph(meta_graph)
-        saver.restore(session, str(path / "variables" / "variables"))
+        saver.restore(session, prefix)
     definitions = dict(meta_graph.signature_def)
     if initializers := definitions.pop("__saved_model_init_op", None):
         session.run([op.name for op in initializers.outputs.values()])
@@ -102,12 +116,25 @@ def find(path: Path) -> Path | None:
     return None
 
 
+def load_run(path: Path) -> runs.Run:
+    """The Keras model and the vocabulary of a run folder, or of a SavedModel that `find` finds."""
+    folder = runs.RunFolder(path)
+    if folder.is_run and (folder.has_model or find(path) is None):
+        return folder.load()
+    return contents.read_run(require(path))
+
+
 def require(path: Path) -> Path:
     """As `find`, but says what is wrong if there is none."""
     if found := find(path):
         return found
     if not path.exists():
         raise InputError(f"{path} does not exist.")
+    if path.suffix == ".keras":
+        raise InputError(
+            f"{path} holds a model without its tokenizer. Name its run folder, or load it with "
+            "`keras.saving.load_model` and give it to `Translator.from_model` or `export`."
+        )
     if runs.RunFolder(path).is_run:
         raise InputError(
             f"The run in {path} has no SavedModel. If it was interrupted, run its `train` command "

@@ -75,3 +75,11 @@ def test_log_probabilities_are_ours(tokenizer, tmp_path, options):
 def test_what_it_cannot_express_is_refused_by_name(tokenizer, tmp_path, make, name):
     with pytest.raises(InputError, match=name):
         export_ctranslate2(runs.Run(make(), runs.Vocabulary(tokenizer)), tmp_path)
+
+
+def test_the_task_prefix_is_in_a_file_beside_the_model(tokenizer, tmp_path):
+    french = tokenizer.replace(task_prefix="translate English to French:")
+    model = Transformer(tokenizer.vocabulary_size, **SMALL)
+    export_ctranslate2(runs.Run(model, runs.Vocabulary(french)), tmp_path)
+    text = (tmp_path / "task_prefix.txt").read_text("utf-8") + "a dog"
+    assert [*load(tmp_path)[1].encode(text), 3] == french.encode("a dog")

@@ -12,7 +12,7 @@ from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from keras_transformer import Tokenizer, beam_search, export, runs
 from keras_transformer.errors import InputError
-from keras_transformer.exporting import saved_model
+from keras_transformer.exporting import checks, saved_model
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from keras_transformer.server.versions import Versions
 from keras_transformer.translation import loading
@@ -108,6 +108,7 @@ def test_a_recurrent_export_is_complete(preset, tokenizer, tmp_path):
         translator.translate(["a"], shortlist=True)
 
 
+@pytest.mark.slow
 def test_two_exports_in_one_bare_process_keep_their_own_vocabularies(
     demo_run, translator, tokenizer, tmp_path
 ):
@@ -116,7 +117,10 @@ def test_two_exports_in_one_bare_process_keep_their_own_vocabularies(
         "vocabulary_size": tokenizer.vocabulary_size,
         "target_vocabulary_size": korean.vocabulary_size,
     }
-    model = Transformer(**sizes, **SMALL | {"num_layers": 1}, dtype="mixed_float16")
+    options = SMALL | {"num_layers": 1, "output_bias": True}
+    model = Transformer(**sizes, **options, dtype="mixed_float16")
+    # An export writes no stray byte, where `beam_search` may.
+    model.logit_bias.assign([-99.0 * name.startswith("<0x") for name in korean.piece_names()])
     export(model, tokenizer, tmp_path, target_tokenizer=korean)
     ids, _ = beam_search(saved_model.in_float32(model), tokenizer.encode(TEXTS))
     expected = [korean.decode(ids), translator.translate(TEXTS)]
@@ -131,6 +135,36 @@ def test_an_export_refuses_a_used_folder_and_the_wrong_tokenizer(tokenizer, tmp_
     with pytest.raises(InputError, match="400 pieces, but the model has 50"):
         export(Transformer(50, **SMALL), tokenizer, tmp_path / "new")
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"vocabulary_size": 8000}, "400 pieces, but the model has 8000"),
+        ({"vocabulary_size": 500}, "400 pieces, but the model has 500"),
+        ({"vocabulary_size": 400, "target_vocabulary_size": 400}, "needs `target_tokenizer`"),
+        ({"vocabulary_size": 400, "start_id": 1}, "pad, start and end ids"),
+    ],
+)
+def test_a_tokenizer_that_the_model_was_not_trained_with_is_refused(
+    tokenizer, tmp_path, options, message
+):
+    with pytest.raises(InputError, match=message):
+        export(Transformer(**options, **SMALL), tokenizer, tmp_path)
+
+
+def test_a_published_or_rounded_matrix_keeps_its_spare_ids(tokenizer, t5_like_tokenizer):
+    checks.require_size("source", tokenizer, 448)
+    checks.require_size("source", t5_like_tokenizer, 80 + 128)
+    with pytest.raises(InputError, match="80 pieces"):
+        checks.require_size("source", t5_like_tokenizer, 8000)
+
+
+def test_weights_that_are_not_finite_are_refused(tokenizer, tmp_path):
+    model = Transformer(tokenizer.vocabulary_size, **SMALL)
+    model.weights[5].assign(model.weights[5] * np.nan)
+    with pytest.raises(InputError, match="NaN"):
+        export(model, tokenizer, tmp_path)
 
 
 def test_the_newest_complete_version_is_found_by_number(tmp_path):

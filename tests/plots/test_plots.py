@@ -11,7 +11,7 @@ from keras_transformer import plots, runs
 from keras_transformer.errors import InputError
 from keras_transformer.models import RecurrentSeq2Seq
 from keras_transformer.plots import from_run
-from tests.helpers import close, normal, softmax
+from tests.helpers import close, normal, softmax, tensor
 
 QUERIES, KEYS = (
     ["$x^2$", r"$\frac$", "<script>"],
@@ -60,6 +60,39 @@ def test_history_pairs_each_measure_with_its_validation():
         [4, 3],
         [5, 9],
     ]
+
+
+@pytest.mark.parametrize(
+    ("epochs", "frequency", "expected"),
+    [(6, None, [3, 6]), (7, None, [3, 6]), (8, 4, [4, 8]), (8, [1, 5, 20], [1, 5])],
+)
+def test_validation_stands_at_its_own_epochs(epochs, frequency, expected):
+    history = {"loss": [1] * epochs, "val_loss": [4, 3]}
+    (panel,) = plots.plot_history(history, validation_freq=frequency).axes
+    assert list(panel.lines[1].get_xdata()) == expected
+
+
+def test_validation_whose_epochs_cannot_be_told_is_refused():
+    with pytest.raises(ValueError, match="validation_freq"):
+        plots.plot_history({"loss": [1] * 8, "val_loss": [4, 3]})
+
+
+def test_a_models_own_list_of_layers_is_drawn():
+    layers = [tensor(layer[None]) for layer in WEIGHTS]
+    close(plots.plot_attention(layers, QUERIES, KEYS).axes[6].images[0].get_array(), WEIGHTS[1, 2])
+    with pytest.raises(ValueError, match=r"2 examples.*layer\[index\]"):
+        plots.plot_attention([WEIGHTS], QUERIES, KEYS)
+
+
+def test_one_example_is_drawn_with_its_pieces_and_no_padding(tokenizer):
+    (a, the), scores = tokenizer.encode("a the")[:2], softmax(normal(2, 1, 4, 5))
+    targets, sources = [[2, a, a, a], [2, the, 0, 0]], [[a] * 5, [0, a, the, 3, 0]]
+    panel = plots.plot_example(tensor(scores), tokenizer, targets, sources, index=1).axes[0]
+    assert [label.get_text() for label in panel.get_yticklabels()] == ["<s>", "the"]
+    assert [label.get_text() for label in panel.get_xticklabels()] == ["a", "the", "</s>"]
+    close(panel.images[0].get_array().data, scores[1, 0, :2, 1:4])
+    with pytest.raises(ValueError, match="key_ids"):
+        plots.plot_example(scores, tokenizer, targets)
 
 
 def test_a_characters_bytes_share_one_label(tokenizer):

@@ -1,0 +1,133 @@
+"""What a SavedModel carries beside its graph, so that it can be exported again, or drawn.
+
+It all lies in assets.extra/, which TensorFlow and TF Serving leave alone:
+
+    export.json     a `Description`
+    parts.json      the Keras configs of the model and of its tokenizers
+    shortlist.npz   as in a run
+
+The weights are not repeated: the graph's own variables are stored under their names.
+"""
+
+import dataclasses
+import json
+import re
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Literal
+
+import keras
+import pydantic
+import tensorflow as tf
+
+from keras_transformer.errors import InputError
+from keras_transformer.runs import Run, Vocabulary, names
+from keras_transformer.runs.vocabulary import LEXICON, load_lexicon, save_lexicon
+
+FORMAT_VERSION = 1
+FOLDER = "assets.extra"
+_DESCRIPTION, _PARTS = "export.json", "parts.json"
+
+Kind = Literal["translator", "language model", "model of features"]
+
+
+class Description(pydantic.BaseModel, frozen=True):
+    """The defaults describe an export of release 0.1.0, which has no such file."""
+
+    format_version: int = 0
+    kind: Kind = "translator"
+    prose: bool | None = None
+    has_attention: bool | None = None
+
+
+def write(saved_model: Path, run: Run, **description: Any) -> None:
+    folder, (tokenizer, target_tokenizer, lexicon) = saved_model / FOLDER, run.vocabulary
+    folder.mkdir(exist_ok=True)
+    described = Description(format_version=FORMAT_VERSION, **description)
+    (folder / _DESCRIPTION).write_text(described.model_dump_json(indent=2) + "\n")
+    parts = _configs(model=run.model, tokenizer=tokenizer, target_tokenizer=target_tokenizer)
+    (folder / _PARTS).write_text(parts + "\n")
+    if lexicon is not None:
+        save_lexicon(lexicon, folder / LEXICON)
+
+
+def read_description(saved_model: Path) -> Description:
+    path = saved_model / FOLDER / _DESCRIPTION
+    if not path.exists():
+        return Description()
+    try:
+        stored = json.loads(path.read_bytes())
+        if stored["format_version"] <= FORMAT_VERSION:
+            return Description.model_validate(stored)
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {first_line(error)}") from error
+    raise InputError(f"{saved_model} is from a later release. Upgrade keras-transformer-nmt.")
+
+
+def read_run(saved_model: Path) -> Run:
+    """The model and the vocabulary. The tokenizer carries the export's decision on prose."""
+    description, folder = read_description(saved_model), saved_model / FOLDER
+    if not description.format_version:
+        raise InputError(
+            f"{saved_model} holds only a graph, since release 0.1.0 or another library wrote it. "
+            "Name the run folder that it was exported from."
+        )
+    try:
+        configs = json.loads((folder / _PARTS).read_bytes())
+        parts = keras.saving.deserialize_keras_object(configs, safe_mode=True)
+        model, tokenizer, target = parts["model"], parts["tokenizer"], parts["target_tokenizer"]
+        with variables_prefix(saved_model) as prefix:
+            stored = tf.train.load_checkpoint(prefix)
+            for name, weight in named_weights(model).items():
+                key = name.replace(".", "..").replace("/", ".S")  # as TensorFlow escapes them
+                weight.assign(stored.get_tensor(f"weights/{key}/.ATTRIBUTES/VARIABLE_VALUE"))
+    except Exception as error:  # a damaged file can raise almost anything from its parser
+        raise InputError(
+            f"The model in {saved_model} cannot be rebuilt ({first_line(error)}). The export is "
+            "damaged, or it holds a class or a function that Keras cannot load here. Export it "
+            "from the program that made it."
+        ) from error
+    facts = dataclasses.replace(tokenizer.facts, pairs_are_prose=description.prose)
+    lexicon = load_lexicon(folder / LEXICON) if (folder / LEXICON).exists() else None
+    return Run(model, Vocabulary(tokenizer.replace(facts=facts), target, lexicon))
+
+
+def named_weights(model: keras.Model) -> dict[str, keras.Variable]:
+    """Our models' weights by attribute. A user's are numbered, as in `get_weights`."""
+    if type(model).__module__.startswith("keras_transformer."):
+        return names.model_weights(model)
+    return {str(index): weight for index, weight in enumerate(model.weights)}
+
+
+@contextmanager
+def variables_prefix(saved_model: Path) -> Iterator[str]:
+    """TensorFlow reads a checkpoint's path as a pattern, so one such as `mdl[1]` needs a link."""
+    folder = saved_model / "variables"
+    if not re.search(r"[][*?\\]", str(folder)):
+        yield str(folder / "variables")
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        link = Path(scratch, "link")
+        link.symlink_to(folder.resolve())
+        yield str(link / "variables")
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+
+
+def _configs(**parts: Any) -> str:
+    """As JSON. A part that has no config is left out, which matters only to `read_run`."""
+    configs = {}
+    for name, part in parts.items():
+        try:
+            with warnings.catch_warnings(action="ignore"):  # that a lambda will not load
+                config = keras.saving.serialize_keras_object(part)
+            config = config and config | {"compile_config": None}
+            configs[name] = json.loads(json.dumps(config))
+        except (NotImplementedError, TypeError, ValueError):
+            continue
+    return json.dumps(configs, indent=1)
