@@ -41,7 +41,7 @@ def export_ctranslate2(run: runs.Run, path: Path, quantization: str | None = Non
     depths = len(model.encoder.blocks), len(model.decoder.blocks)
     spec = specs.TransformerSpec.from_config(depths, model.num_heads, **options)
     source_table, target_table = (
-        embedding.embeddings.numpy() for embedding in (model.embedding, model.decoder_embedding)
+        embedding.embeddings.numpy() for embedding in (model.embedding, model.decoder_embedding())
     )
     spec.encoder.embeddings[0].weight, spec.decoder.embeddings.weight = source_table, target_table
     _copy_stack(spec.encoder, model.encoder, model.hidden_dim)

@@ -108,7 +108,7 @@ class TranslationModel(keras.Model):
         return tuple(ops.transpose(ops.cast(weight, self.compute_dtype)) for weight in weights)
 
     def output_rows(self) -> list[keras.Variable]:
-        return [self.decoder_embedding.embeddings]
+        return [self.decoder_embedding().embeddings]
 
     def _advance(
         self, token_ids: Tensor, position: Tensor, memory: Nest, state: Nest
@@ -121,7 +121,6 @@ class TranslationModel(keras.Model):
         logits = per_token(lambda x: ops.matmul(x, kernel), x)
         return ops.add(logits, *bias) if bias else logits
 
-    @property
     def decoder_embedding(self) -> TokenEmbedding:
         return self.target_embedding or self.embedding
 

@@ -100,7 +100,7 @@ class RecurrentSeq2Seq(TranslationModel):
     def decoder_outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
         source_ids, target_ids = self._unpack(inputs)
         memory = self.encode(source_ids)
-        embedded = self.drop(self.decoder_embedding(target_ids))
+        embedded = self.drop(self.decoder_embedding()(target_ids))
 
         def step(terms: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
             output, state, query = self._step(terms, memory, state)
@@ -138,7 +138,7 @@ class RecurrentSeq2Seq(TranslationModel):
     def _advance(
         self, token_ids: Tensor, position: Tensor, memory: Nest, state: Nest
     ) -> tuple[Tensor, Nest]:
-        embedded = self.decoder_embedding(token_ids)
+        embedded = self.decoder_embedding()(token_ids)
         output, state, _ = self._step(self.target_terms(embedded), memory, state)
         return self._read_out(output), state
 

@@ -124,7 +124,7 @@ class Transformer(TranslationModel):
         shape = (None, None, self.hidden_dim)
         self.encoder.build(shape)
         self.decoder.build(shape, shape)
-        size = self.decoder_embedding.vocabulary_size
+        size = self.decoder_embedding().vocabulary_size
         if not self.tie_output:
             self.output_embedding = self._embedding("output_embedding", size, self.hidden_dim)
             self.output_embedding.build()
@@ -138,7 +138,7 @@ class Transformer(TranslationModel):
         if source.segments is not None and target.segments is not None:
             same_pair = ops.equal(target.segments[:, :, None], source.segments[:, None, :])
         x, decoder_weights = self.decoder.run(
-            self.decoder_embedding(target.ids),
+            self.decoder_embedding()(target.ids),
             target,
             scores,
             memory=memory,
@@ -164,7 +164,7 @@ class Transformer(TranslationModel):
         self, token_ids: Tensor, position: Tensor, memory: Nest, state: Nest
     ) -> tuple[Tensor, Nest]:
         mask, block_memories = memory
-        x = self.decoder.add_positions(self.decoder_embedding(token_ids), position)
+        x = self.decoder.add_positions(self.decoder_embedding()(token_ids), position)
         caches = []
         for block, cache, keys in zip(self.decoder.blocks, state, block_memories, strict=True):
             x, cache = block.decode_step(x, position, cache, keys, mask)
@@ -172,7 +172,7 @@ class Transformer(TranslationModel):
         return self.decoder.finish(x), caches
 
     def output_rows(self) -> list[keras.Variable]:
-        embedding = self.decoder_embedding if self.tie_output else self.output_embedding
+        embedding = self.decoder_embedding() if self.tie_output else self.output_embedding
         return [embedding.embeddings, *([self.logit_bias] if self.output_bias else [])]
 
     def _sides(self, inputs: Any) -> tuple[_Tokens, _Tokens]:
