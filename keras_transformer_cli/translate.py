@@ -4,7 +4,7 @@ import json
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -19,14 +19,29 @@ from keras_transformer_cli.options import (
     UsageError,
 )
 
+if TYPE_CHECKING:
+    from keras_transformer.translation.glossary import Glossary
+    from keras_transformer.translation.translator import Translation
+
+GlossaryFiles = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE", help="Terms and the translation that each must get: TSV or CSV."),
+]
+
 
 def translate(
     model: Model,
-    texts: Annotated[
-        list[str] | None, typer.Argument(metavar="[TEXT]...", help="Sentences.")
-    ] = None,
+    texts: Annotated[list[str] | None, typer.Argument(metavar="[TEXT]...", help="Texts.")] = None,
     input_file: Annotated[
-        Path | None, typer.Option("--input", metavar="FILE", help="Sentences, one a line.")
+        Path | None, typer.Option("--input", metavar="FILE", help="Texts, one a line.")
+    ] = None,
+    glossary: GlossaryFiles = None,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print text, score and truncated as JSON, a line each.")
+    ] = False,
+    n_best: Annotated[
+        int | None,
+        typer.Option(min=1, metavar="N", help="Print N translations: line number, score and text."),
     ] = None,
     beam_size: BeamSize = SEARCH_DEFAULTS.beam_size,
     length_penalty: LengthPenalty = SEARCH_DEFAULTS.length_penalty,
@@ -39,7 +54,10 @@ def translate(
     """Translate arguments, a file or standard input: one line out for each line in."""
     if texts and input_file:
         raise UsageError("Give sentences or --input, not both.")
+    if n_best and (shortlist or length_penalty != SEARCH_DEFAULTS.length_penalty):
+        raise UsageError("--n-best takes neither --shortlist nor --length-penalty.")
     process.tune_for_translating()
+    from keras_transformer import Translator
     from keras_transformer.data.lines import decode_lines, read_lines
 
     lines: Iterable[str]
@@ -50,11 +68,19 @@ def translate(
     else:
         lines = decode_lines(sys.stdin.buffer, "Standard input", encoding)
         batch_size = 1 if sys.stdin.isatty() else batch_size
-    options = {"beam_size": beam_size, "length_penalty": length_penalty, "shortlist": shortlist}
     show_progress = batch_size > 1 and not sys.stdout.isatty()
     total = _count_lines(input_file, encoding) if show_progress else None
-    for text in _translations(model, lines, total, show_progress, batch_size=batch_size, **options):
-        print(text, flush=True)
+    options: dict[str, Any] = {"glossary": read_glossary(glossary, encoding)}
+    options |= {"batch_size": batch_size}
+    translator = Translator.load(model)
+    process.return_freed_memory()
+    if n_best:
+        found = translator.stream_alternatives(lines, n=max(n_best, beam_size), **options)
+    else:
+        options |= {"beam_size": beam_size, "length_penalty": length_penalty}
+        found = ([best] for best in translator.stream(lines, shortlist=shortlist, **options))
+    for number, results in enumerate(reported(found, total, show_progress), 1):
+        print(_formatted(number, results[:n_best], as_json, bool(n_best)), flush=True)
 
 
 def evaluate(
@@ -69,18 +95,26 @@ def evaluate(
     beam_size: BeamSize = SEARCH_DEFAULTS.beam_size,
     length_penalty: LengthPenalty = SEARCH_DEFAULTS.length_penalty,
     shortlist: Shortlist = SEARCH_DEFAULTS.shortlist,
+    glossary: GlossaryFiles = None,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Score a model's translations with sacreBLEU and chrF."""
     process.tune_for_translating()
+    from keras_transformer import Translator
     from keras_transformer.data import read_aligned
     from keras_transformer.evaluation import corpus_scores
 
     pairs = list(read_aligned(source, reference, encoding=encoding))
     sources, references = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    options = {"beam_size": beam_size, "length_penalty": length_penalty, "shortlist": shortlist}
-    translations = _translations(model, sources, len(pairs), True, **options)
-    scores = corpus_scores(list(translations), references)
+    found = Translator.load(model).stream(
+        sources,
+        glossary=read_glossary(glossary, encoding),
+        beam_size=beam_size,
+        length_penalty=length_penalty,
+        shortlist=shortlist,
+    )
+    translations = [best.text for (best,) in reported(([best] for best in found), len(pairs))]
+    scores = corpus_scores(translations, references)
     print(
         json.dumps(scores)
         if as_json
@@ -88,23 +122,32 @@ def evaluate(
     )
 
 
-def _translations(
-    model: Path, lines: Iterable[str], total: int | None, show_progress: bool, **options: Any
-) -> Iterator[str]:
-    from keras_transformer import Translator
+def read_glossary(paths: list[Path] | None, encoding: str) -> "Glossary | None":
+    from keras_transformer.translation.glossary import Glossary
+
+    return Glossary.read(*paths, encoding=encoding) if paths else None
+
+
+def reported(
+    found: Iterable[list["Translation"]], total: int | None, show_progress: bool = True
+) -> Iterator[list["Translation"]]:
+    """Each line's translations, with a progress bar, and a notice where the best was cut."""
     from keras_transformer.progress import bar, notice
 
-    results = Translator.load(model)._stream(lines, **options)
-    process.return_freed_memory()
-    counted = bar(
-        "Translating", unit="lines", iterable=results, total=total, disable=not show_progress
-    )
-    for number, result in enumerate(counted, 1):
-        if result.truncated:
-            notice(
-                f"Line {number:,} was truncated: it, or its translation, reached a length limit."
-            )
-        yield result.text
+    lines = bar("Translating", unit="lines", iterable=found, total=total, disable=not show_progress)
+    for number, results in enumerate(lines, 1):
+        if results[0].truncated:
+            notice(f"Line {number:,} was truncated: its translation reached the length limit.")
+        yield results
+
+
+def _formatted(number: int, results: list["Translation"], as_json: bool, several: bool) -> str:
+    if as_json:
+        alternatives = {"alternatives": [result._asdict() for result in results]} if several else {}
+        return json.dumps(results[0]._asdict() | alternatives, ensure_ascii=False)
+    if several:
+        return "\n".join(f"{number}\t{result.score:.4f}\t{result.text}" for result in results)
+    return results[0].text
 
 
 def _count_lines(path: Path | None, encoding: str) -> int | None:

@@ -1,35 +1,46 @@
-"""From cross-attention between pieces to an alignment between words."""
+"""From attention within pairs of sentences to an alignment between the words of two texts."""
 
 import tensorflow as tf
 
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.text.pairs import Pairs
+from keras_transformer.text.restoring import Attend
+from keras_transformer.text.tokens import PYTHON_SPACES
+from keras_transformer.text.vectors import count_by, total_before
 
 
-def align_words(
-    layers: list[tf.Tensor],
-    texts: tuple[tf.Tensor, tf.Tensor],
-    tokenizers: tuple[Tokenizer, Tokenizer],
-) -> tf.Tensor:
-    """For each target word, the source word that it attends to most: `(B, words)`, padded with -1.
+def align_words(pairs: Pairs, count: tf.Tensor, attend: Attend) -> tf.Tensor:
+    """For each target word, the source word that it attends to most: `(count, words)`, padded with
+    -1. Words are counted through each text, as `str.split` counts them."""
+    sources, source_owners = _words(pairs.source)
+    targets, target_owners = _words(pairs.target)
+    source_counts, target_counts = (
+        count_by(owners >= 0, owners, tf.size(pairs.row))
+        for owners in (source_owners, target_owners)
+    )
+    source_ends, target_ends = tf.cumsum(source_counts), tf.cumsum(target_counts)
+    earlier_words, width = total_before(source_counts, pairs.row), _most(target_counts)
 
-    `layers` holds each layer's `(B, H, T, S)` weights. Words are separated by spaces.
-    """
-    weights = tf.cast(tf.reduce_mean(tf.stack(layers), axis=[0, 2]), tf.float32)  # (B, T, S)
-    task = tf.size(tokenizers[0].tokenize(tf.constant([tokenizers[0].task_prefix])).flat_values)
-    source = _membership(texts[0], tokenizers[0], tf.shape(weights)[2], skip=task)
-    target = _membership(texts[1], tokenizers[1], tf.shape(weights)[1], skip=0)
-    between_words = tf.matmul(target, weights, transpose_a=True) @ source
-    # Place 0 wins only where there is nothing to align: no such word, or no source words.
-    return tf.argmax(tf.pad(between_words, [[0, 0], [0, 0], [1, 0]]), 2, tf.int32) - 1
+    def align_one(pair: tf.Tensor) -> tf.Tensor:
+        source = sources[source_ends[pair] - source_counts[pair] : source_ends[pair]]
+        target = targets[target_ends[pair] - target_counts[pair] : target_ends[pair]]
+        # Place 0 wins only where there is nothing to align with.
+        best = tf.argmax(tf.pad(attend(source, target), [[0, 0], [1, 0]]), 1, tf.int32) - 1
+        best = tf.where(best < 0, -1, best + earlier_words[pair])
+        return tf.pad(best, [[0, width - tf.size(best)]])
+
+    by_pair = tf.map_fn(align_one, tf.range(tf.size(pairs.row)), parallel_iterations=1)
+    ones, rows = tf.ones_like(target_owners), tf.gather(pairs.row, target_owners)
+    found = tf.gather_nd(by_pair, tf.stack([target_owners, total_before(ones, target_owners)], 1))
+    shape = [count, _most(count_by(rows >= 0, rows, count))]
+    return tf.scatter_nd(tf.stack([rows, total_before(ones, rows)], 1), found + 1, shape) - 1
 
 
-def _membership(
-    texts: tf.Tensor, tokenizer: Tokenizer, length: tf.Tensor, skip: tf.Tensor | int
-) -> tf.Tensor:
-    """`(B, length, words)`: 1 where a piece belongs to a word. The first `skip` belong to none."""
-    words = tf.strings.split(texts)
-    pieces = tokenizer.tokenize(words.flat_values).row_lengths()  # no piece spans two words
-    pieces = tf.cast(words.with_flat_values(pieces).to_tensor(), tf.int32)
-    ends = skip + tf.cumsum(pieces, axis=1)[:, None, :]
-    place = tf.range(length)[:, None]
-    return tf.cast((place >= ends - pieces[:, None, :]) & (place < ends), tf.float32)
+def _words(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """All words, each with a space before it, and the text of each."""
+    spaced = tf.strings.regex_replace(texts, f"[{PYTHON_SPACES}]", " ")
+    words = tf.raw_ops.StringSplitV2(input=spaced, sep="")
+    return " " + words.values, tf.cast(words.indices[:, 0], tf.int32)
+
+
+def _most(counts: tf.Tensor) -> tf.Tensor:
+    return tf.maximum(tf.reduce_max(counts), 0)

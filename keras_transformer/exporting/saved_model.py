@@ -16,7 +16,6 @@ from keras_transformer.exporting.warmup import write_warmup_requests
 from keras_transformer.files import atomic_folder, require_unused
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.runs import Run, RunFolder, Vocabulary
-from keras_transformer.text.facts import decide_prose
 from keras_transformer.text.tokenizer import Tokenizer
 
 
@@ -67,8 +66,8 @@ def save(run: Run, path: Path, prose: bool | None = None) -> None:
     with atomic_folder(path) as draft:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, str(draft), graph.signatures, options)
-        write_warmup_requests(draft)
-        contents.write(draft, run, prose=decide_prose(*run.vocabulary.tokenizers, prose))
+        write_warmup_requests(draft, graph.has_attention)
+        contents.write(draft, run, prose=graph.prose, has_attention=graph.has_attention)
 
 
 def graph_of(run: Run, prose: bool | None = None) -> TextGraph:
@@ -95,7 +94,7 @@ def graph_of_model(
     checks.require_size("target", target, model.target_vocabulary_size or model.vocabulary_size)
     checks.require_start_and_end(target)
     checks.require_same_ids(model, target)
-    return TextGraph(model, tokenizer, target_tokenizer, lexicon)
+    return TextGraph(model, tokenizer, target_tokenizer, lexicon, prose)
 
 
 def in_float32(model: keras.Model) -> keras.Model:

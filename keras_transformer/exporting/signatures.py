@@ -1,5 +1,6 @@
 """The exported graph's interface: its inputs, its limits, and how to call it."""
 
+import dataclasses
 import operator
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,36 +9,33 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.decoding.options import SearchOptions
 from keras_transformer.errors import InputError
 
-DEFAULT_BEAM_SIZE = 4
-DEFAULT_LENGTH_PENALTY = 0.6
-
-MAX_INPUT_IDS = 512
-MAX_INPUT_BYTES = 32_768  # no more is tokenised; 512 pieces are far fewer bytes
-MAX_OUTPUT_IDS = 2048
-MAX_BEAM_SIZE = 64
+MAX_TEXT_BYTES = 2**20
+MAX_INPUT_IDS = 512  # in what a model is given at once: a sentence of prose, or else a whole text
 MAX_ALTERNATIVES = 32
-MAX_LENGTH_PENALTY = 5
-MAX_SEARCH_IDS = 2**21  # in all hypotheses of one call together, which bounds the cache
+MAX_SEARCH_IDS = 2**21  # `max_length` times `beam_size`, summed over one call
+
+_DTYPES = {int: tf.int32, float: tf.float32, str: tf.string, bool: tf.bool}
+_OPTIONS = {field.name: field for field in dataclasses.fields(SearchOptions)}
+MAX_OUTPUT_IDS: int = _OPTIONS["max_length"].metadata["range"][1]
 
 # Every input is a vector with a value for each text, so that a server can merge requests.
 INPUTS: dict[str, dict[str, tf.DType]] = {
     "serving_default": {"text": tf.string},
-    "translate": {
-        "text": tf.string,
-        "beam_size": tf.int32,
-        "length_penalty": tf.float32,
-        "max_length": tf.int32,  # 0 for the default
-        "prefix": tf.string,
-        "shortlist": tf.bool,
-    },
+    "translate": {"text": tf.string}
+    | {name: _DTYPES[type(field.default)] for name, field in _OPTIONS.items()},
     "alternatives": {"text": tf.string, "n": tf.int32},
     "score": {"source": tf.string, "target": tf.string},
     "align": {"source": tf.string, "target": tf.string},
 }
 
 Signature = Callable[..., dict[str, Any]]
+
+
+def specs(inputs: Mapping[str, tf.DType]) -> list[tf.TensorSpec]:
+    return [tf.TensorSpec([None], dtype, name) for name, dtype in inputs.items()]
 
 
 def call(

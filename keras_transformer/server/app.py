@@ -109,7 +109,8 @@ def make_app(model: Path, *, name: str = "translator", batch_size: int = 32) -> 
         try:
             translator = find(name, version).translator
             signature, rows, by_row = protocol.parse_request(await _body(request))
-            results = await batcher.run(translator, signature, rows)
+            plan = await asyncio.to_thread(translator.plan, signature, rows)
+            results = plan.assemble(await batcher.run(translator, signature, plan.rows, len(rows)))
         except (Refusal, InputError) as error:
             refusal = error if isinstance(error, Refusal) else Refusal(400, str(error))
             requests.labels(refusal.status).inc()

@@ -1,13 +1,15 @@
 """Merging concurrent requests into batches."""
 
 import asyncio
+import itertools
 import math
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 from keras_transformer.server.protocol import Refusal
-from keras_transformer.translation.translator import Row, Translator, batches_by_length, cores
+from keras_transformer.translation.batches import Row, batches_by_length, cores
+from keras_transformer.translation.translator import Translator
 
 MAX_QUEUED_TEXTS = 4096
 _LONGEST_WAIT = 0.05  # seconds
@@ -18,6 +20,7 @@ class _Job(NamedTuple):
 
     kind: tuple[Any, ...]  # the translator, the signature, and the options that slow a whole batch
     rows: list[Row]
+    texts: int  # its share of the request's texts, each of which may have become many rows
     answer: asyncio.Future[list[Row]]
 
 
@@ -39,23 +42,32 @@ class Batcher:
         self._waiting: list[_Job] = []
         self._arrival = asyncio.Event()
         self.queued = 0  # texts that are waiting
-        self._unanswered = 0  # texts that are waiting or running
+        self._queued_rows = 0
+        self._unanswered = 0  # rows that are waiting or running
         self._load = 0  # the most that have lately been unanswered at once
 
-    async def run(self, translator: Translator, signature: str, rows: list[Row]) -> list[Row]:
-        if self.queued + len(rows) > MAX_QUEUED_TEXTS:
+    async def run(
+        self, translator: Translator, signature: str, rows: list[Row], texts: int | None = None
+    ) -> list[Row]:
+        """The results of `rows`, which are the sentences of so many `texts`."""
+        texts = len(rows) if texts is None else texts
+        if self.queued + texts > MAX_QUEUED_TEXTS:
             raise Refusal(
                 503, f"The queue is at its limit of {MAX_QUEUED_TEXTS:,} texts. Try again soon."
             )
         batches, jobs = batches_by_length(rows, self._batch_size), []
-        for batch in batches:
+        ends = [texts * end // len(rows) for end in itertools.accumulate(map(len, batches))]
+        for batch, (start, end) in zip(batches, itertools.pairwise([0, *ends]), strict=True):
             part = [rows[index] for index in batch]
             options = (
                 max(row.get(name, 0) for row in part) for name in ("beam_size", "n", "shortlist")
             )
-            jobs.append(_Job((translator, signature, *options), part, asyncio.Future()))
+            jobs.append(
+                _Job((translator, signature, *options), part, end - start, asyncio.Future())
+            )
         self._waiting += jobs
-        self.queued += len(rows)
+        self.queued += sum(job.texts for job in jobs)
+        self._queued_rows += len(rows)
         self._unanswered += len(rows)
         self._load = max(self._load, self._unanswered)
         self._arrival.set()
@@ -88,7 +100,7 @@ class Batcher:
         """Wait for a core's share of the load. If that does not come, the load has fallen."""
         try:
             async with asyncio.timeout(seconds):
-                while self.queued < min(self._load // self._cores, self._batch_size):
+                while self._queued_rows < min(self._load // self._cores, self._batch_size):
                     self._arrival.clear()
                     await self._arrival.wait()
         except TimeoutError:
@@ -105,7 +117,8 @@ class Batcher:
                 size += len(job.rows)
             else:
                 self._waiting.append(job)
-        self.queued -= size
+        self.queued -= sum(job.texts for job in chosen)
+        self._queued_rows -= size
         self._on_batch(size)
         return chosen
 
@@ -113,7 +126,7 @@ class Batcher:
         translator, signature, *_ = jobs[0].kind
         try:
             rows = iter(
-                translator._run(
+                translator.run_rows(
                     signature, [row for job in jobs for row in job.rows], self._batch_size
                 )
             )

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.exporting.signatures import INPUTS, MAX_INPUT_BYTES
-from keras_transformer.translation.translator import Row
+from keras_transformer.exporting.signatures import INPUTS
+from keras_transformer.translation.batches import Row
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_TEXTS = 1024
+MAX_INPUT_BYTES = 32_768  # in one text
 
 _JSON_TYPES = {
     tf.string: ("a string", (str,)),
@@ -117,7 +118,7 @@ def _value(name: str, value: Any, dtype: tf.DType) -> Any:
             if isinstance(value, str)
             else base64.b64decode(value["b64"], validate=True)
         )
-        text.decode()
+        decoded = text.decode()
     except (ValueError, TypeError):
         raise Refusal(
             400, f'A "{name}" is not valid Unicode, or not valid base64 of UTF-8.'
@@ -126,7 +127,7 @@ def _value(name: str, value: Any, dtype: tf.DType) -> Any:
         raise Refusal(
             400, f'A "{name}" has {len(text):,} bytes, but the limit is {MAX_INPUT_BYTES:,}.'
         )
-    return text
+    return decoded
 
 
 def _column(values: list[Any]) -> list[Any]:

@@ -10,7 +10,7 @@ from google.protobuf.json_format import MessageToDict
 
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import signatures
-from keras_transformer.exporting.warmup import WARMUP_REQUESTS
+from keras_transformer.exporting.warmup import warmup_requests
 from keras_transformer.progress import notice
 from keras_transformer.translation import loading
 from keras_transformer.translation.translator import Translator
@@ -57,10 +57,9 @@ class Versions:
 
 def _load(path: Path) -> Version:
     graph = loading.LoadedModel(path)
-    for signature, inputs in WARMUP_REQUESTS.items():
-        signatures.call(graph.signatures, signature, inputs)
-    with suppress(InputError):  # a model without attention refuses
-        signatures.call(graph.signatures, "align", WARMUP_REQUESTS["score"])
+    for signature, inputs in warmup_requests(has_attention=True).items():
+        with suppress(*[InputError] * (signature == "align")):  # a model without attention refuses
+            signatures.call(graph.signatures, signature, inputs)
     definitions = {
         name: MessageToDict(
             definition, always_print_fields_with_no_presence=True, preserving_proto_field_name=True

@@ -61,7 +61,7 @@ class Validation:
             self._step(inputs, labels)
         scores = {f"val_{metric.name}": float(metric.result()) for metric in metrics}
         self._output_kernel.update()
-        translations = [result.text for result in self._translator._stream(self._sources)]
+        translations = [result.text for result in self._translator.stream(self._sources)]
         scores["val_bleu"] = corpus_scores(translations, self._references)["bleu"]
         return scores, (self._sources[0], translations[0])
 

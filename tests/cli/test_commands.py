@@ -80,11 +80,20 @@ def test_each_answer_arrives_in_utf8_while_the_input_is_open(demo_run, translato
 
         assert answer(unseen[0].source) == unseen[0].target + "\n"
         assert answer("") == "\n"
-        assert answer("dog " * 5000).strip()
+        assert answer("\t42 ") == "\t42 \n"
         assert answer("집 🐕") == translator.translate(["집 🐕"])[0] + "\n"
         rest, notices = running.communicate()
-    assert (rest, running.returncode) == ("", 0)
-    assert notices.startswith("Line 3 was truncated") and notices.count("\n") == 1
+    assert (rest, notices, running.returncode) == ("", "", 0)
+
+
+def test_translate_prints_scores_and_alternatives(invoke, demo_run, translator, unseen):
+    source = unseen[0].source
+    found = translator.alternatives([source])[0][:2]
+    assert json.loads(invoke("translate", demo_run, source, "--json")) == found[0]._asdict()
+    assert invoke("translate", demo_run, "42", source, "--n-best", 2).splitlines() == [
+        "1\t0.0000\t42",
+        *(f"2\t{result.score:.4f}\t{result.text}" for result in found),
+    ]
 
 
 def test_translate_and_evaluate_read_windows_files(invoke, demo_run, translator, unseen, tmp_path):
@@ -124,7 +133,6 @@ def test_export_adds_the_next_version(invoke, demo_run, tmp_path):
     assert invoke("export", demo_run, "--out", "served") == "served/10\n"
     assert sorted(path.name for path in (tmp_path / "served").iterdir()) == ["10", "9"]
     assert "is a run" in invoke("export", demo_run, "--out", demo_run)
-    assert "a SavedModel alone is not enough" in invoke("export", "served", "--out", "other")
     invoke(
         "export", demo_run, "--out", "engine", "--format", "ctranslate2", "--quantization", "int8"
     )

@@ -21,7 +21,7 @@ class Stalled:
     def __init__(self):
         self.released = threading.Event()
 
-    def _run(self, signature, rows, batch_size):
+    def run_rows(self, signature, rows, batch_size):
         assert self.released.wait(30)
         return rows
 
@@ -42,7 +42,7 @@ def test_a_full_queue_refuses_at_once_and_then_recovers():
 
 
 class Slow:
-    def _run(self, signature, rows, batch_size):
+    def run_rows(self, signature, rows, batch_size):
         time.sleep(0.2)
         return rows
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from keras_transformer import Translator, runs
 from keras_transformer.errors import InputError
-from keras_transformer.translation.translator import batches_by_length
+from keras_transformer.translation.batches import batches_by_length
 from tests.helpers import close, softmax
 
 
@@ -41,9 +41,8 @@ def test_long_texts_and_wide_beams_go_in_smaller_batches():
 
 
 def test_blank_stays_blank_and_a_cut_is_reported(translator, unseen):
-    with pytest.warns(UserWarning, match=r"1 translations were cut .* texts\[2\]"):
-        lines = translator.translate([unseen[0].source, " \xa0", "dog " * 5000, unseen[1].source])
-    assert [lines[0], lines[1], lines[3]] == [unseen[0].target, "", unseen[1].target] and lines[2]
+    lines = translator.translate([unseen[0].source, " \xa0", unseen[1].source])
+    assert lines == [unseen[0].target, " \xa0", unseen[1].target]
     with pytest.warns(UserWarning, match="cut"):
         assert unseen[0].target.startswith(
             translator.translate([unseen[0].source], max_length=2, beam_size=1)[0]
@@ -114,7 +113,7 @@ def test_alignments_count_words_as_python_does(translator):
     [
         (lambda t: t.translate("a dog"), "one string"),
         (lambda t: t.translate(["a", None]), "index 1"),
-        (lambda t: t.translate(["\ud800"]), "`text` must hold"),
+        (lambda t: t.translate(["\ud800"]), "index 0 is not valid UTF-8"),
         (lambda t: t.translate(["a"], beam_size=0), "`beam_size` must be from 1 to 64"),
         (lambda t: t.translate(["a"], beam_size=2**32 + 4), "`beam_size` must be from 1 to 64"),
         (lambda t: t.translate(["a"], length_penalty=float("nan")), "`length_penalty`"),
@@ -124,6 +123,7 @@ def test_alignments_count_words_as_python_does(translator):
             lambda t: t.translate(["a"] * 17, beam_size=64, max_length=2048, batch_size=10**4),
             "Send fewer texts",
         ),
+        (lambda t: t.translate(["a " * 2**20]), "over the limit of 1,048,576"),
         (lambda t: t.alternatives(["a"], n=10**6), "`n` must be"),
         (lambda t: t.score(["a"], ["dog " * 600]), "`target` is over the limit of 512"),
     ],

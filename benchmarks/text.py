@@ -1,0 +1,287 @@
+"""Paragraphs, glossaries, markup and placeholders through a run's export, English to German.
+
+Each figure stands beside a baseline, for which the same weights are exported with `prose=False`.
+Exports and translations are kept in .work/text/, so delete that after changing the code.
+"""
+
+import argparse
+import gettext
+import gzip
+import hashlib
+import json
+import random
+import re
+import statistics
+import time
+import warnings
+from collections import Counter
+from functools import cache
+from pathlib import Path
+from xml.etree import ElementTree
+
+import harness
+import sacrebleu
+import sentencex
+
+from keras_transformer_cli import process
+
+process.tune_for_translating()
+
+from keras_transformer import Translator, runs
+from keras_transformer.data import multi30k
+from keras_transformer.exporting import saved_model, signatures
+from keras_transformer.translation.loading import LoadedModel
+
+TAG = re.compile(r"</?\w+[^<>]*>")
+BLOCKS = {"li", "ul", "p"}
+PLACEHOLDER = re.compile(r"%(?:\d+\$)?[-+#0']*[\d*]*(?:\.[\d*]+)?(?:hh|ll|[hlLjzt])?[diouxXfgscp]")
+CATALOGUES = [Path(f"/usr/share/locale/de/LC_MESSAGES/{name}.mo") for name in ("git", "coreutils")]
+UNKNOWN = "⁇"
+
+
+def paragraphs():
+    rows = read("wmt/paragraphs.jsonl.gz")
+    sources, references = column(rows, "source"), column(rows, "reference")
+
+    def bare(texts):
+        outputs = signatures.call(loaded(True).signatures, "serving_default", {"text": texts})
+        return [text.decode() for text in outputs["translation"]]
+
+    split = [[part.strip() for part in sentencex.segment("en", text)] for text in sources]
+    baseline = grouped(split, lambda texts: translated("whole", texts))
+    systems = {"`serving_default`": kept("bare", sources, bare), "Split by sentencex": baseline}
+    table = [
+        [name, bleu(texts, references), sum(UNKNOWN in text for text in texts)]
+        for name, texts in systems.items()
+    ]
+    harness.table([f"{len(rows)} paragraphs", "BLEU", "With an unknown piece"], table)
+
+
+def newstest():
+    sources, references = (read(f"wmt/newstest2014.{side}.gz") for side in ("en", "de"))
+    texts = translated("prose", sources)
+    international = sacrebleu.corpus_bleu(texts, [references], tokenize="intl").score
+    table = [["Ours", bleu(texts, references), f"{international:.2f}"]]
+    harness.table([f"{len(texts):,} of newstest2014", "BLEU", "BLEU, `intl` tokens"], table)
+
+
+def terms():
+    """Each sentence is given its own terms, as marks in its text, so that they share batches."""
+    from keras_transformer.translation.glossary import Glossary
+
+    rows = read("wmt/terms.jsonl.gz")
+    sources, references = column(rows, "source"), column(rows, "reference")
+    marked = [Glossary(row["terms"]).mark([row["source"]])[0] for row in rows]
+    model, table = translator(True), []
+    model.translate(sources[:2])
+
+    def timed(texts):
+        start = time.process_time()
+        inputs = [{"text": text} for text in texts]
+        results = model.run_rows("serving_default", inputs, 32)
+        return [row["translation"].decode() for row in results], time.process_time() - start
+
+    for name, texts in {"With the glossary": marked, "Without": sources}.items():
+        found, seconds = kept("terms", texts, timed)
+        used = [
+            bool(re.search(rf"(?<!\w){re.escape(term)}(?!\w)", text))
+            for row, text in zip(rows, found, strict=True)
+            for term in row["terms"].values()
+        ]
+        table.append(
+            [name, f"{statistics.mean(used):.1%}", bleu(found, references), f"{seconds:.0f}"]
+        )
+    harness.table([f"{len(rows)} sentences", "Terms used", "BLEU", "CPU seconds"], table)
+
+
+def markup():
+    """Segments with no tag would give both sides the same text, so only the others are scored."""
+    rows = [row for row in read("markup/help.jsonl.gz", None) if TAG.search(row["source"])]
+    rows = rows[: arguments.first]
+    sources, references = column(rows, "source"), column(rows, "reference")
+    ours, plain = translated("prose", sources), translated("prose", list(map(untagged, sources)))
+    alone = grouped(list(map(spans, sources)), lambda texts: translated("prose", texts))
+    same = sum(nesting(text) == nesting(source) for text, source in zip(ours, sources, strict=True))
+
+    inside = [" ".join(spans(text)) for text in references]
+    references = list(map(untagged, references))
+    chrf = [
+        f"{sacrebleu.corpus_chrf(texts, [inside]).score:.2f}"
+        for texts in ([" ".join(spans(text)) for text in ours], alone)
+    ]
+    table = [
+        ["Ours", same, bleu(list(map(untagged, ours)), references), chrf[0]],
+        ["The untagged text; each span alone", "", bleu(plain, references), chrf[1]],
+    ]
+    header = [f"{len(rows)} segments with tags", "Well formed, same tags", "BLEU", "chrF in tags"]
+    harness.table(header, table)
+
+
+def messages():
+    pairs = []
+    for path in CATALOGUES:
+        with path.open("rb") as file:
+            catalogue = vars(gettext.GNUTranslations(file))["_catalog"]
+        pairs += [
+            pair
+            for pair in catalogue.items()
+            if isinstance(pair[0], str) and PLACEHOLDER.search(pair[0]) and len(pair[0]) < 400
+        ]
+    pairs = random.Random(0).sample(sorted(pairs), 1000)[: arguments.first]
+    sources, references = map(list, zip(*pairs, strict=True))
+    table = []
+    for name, kind in {"Ours": "prose", "As they are": "whole"}.items():
+        texts = translated(kind, sources)
+        found = [
+            (PLACEHOLDER.findall(a), PLACEHOLDER.findall(b))
+            for a, b in zip(sources, texts, strict=True)
+        ]
+        kept_all, in_order = (
+            sum(Counter(a) == Counter(b) for a, b in found),
+            sum(a == b for a, b in found),
+        )
+        table.append([name, kept_all, in_order, bleu(texts, references)])
+    harness.table(
+        [f"{len(pairs):,} messages", "Keep their placeholders", "In order", "BLEU"], table
+    )
+
+
+def captions():
+    """For the shipped model. The baseline is `--before`, an export of release 0.1.0, if given."""
+    pairs = multi30k.read(arguments.data / "multi30k", "val")
+    sources, references = map(list, zip(*pairs, strict=True))
+    models = {"Ours": loaded(True)}
+    models["Whole texts"] = LoadedModel(arguments.before) if arguments.before else loaded(False)
+
+    def run(model, texts):
+        return signatures.call(model.signatures, "serving_default", {"text": texts})["translation"]
+
+    scores = {
+        name: bleu(
+            [
+                t.decode()
+                for i in range(0, len(sources), 32)
+                for t in run(model, sources[i : i + 32])
+            ],
+            references,
+        )
+        for name, model in models.items()
+    }
+    samples = {name: [0.0] * 5 for name in models}
+    for index, text in enumerate(sources[: arguments.first or 500]):
+        for name, model in models.items():
+            start = time.process_time()
+            run(model, [text])
+            samples[name][index % 5] += (
+                (time.process_time() - start) * 5000 / (arguments.first or 500)
+            )
+    harness.report("One caption, CPU ms", samples, "Whole texts", digits=1, BLEU=scores)
+
+
+def scaling():
+    """For the shipped model: a text of captions, tags and placeholders, and ten times that."""
+    lines = [pair[0] for pair in multi30k.read(arguments.data / "multi30k", "val")][:100]
+    forms = "{} ", "{}\n\n", "<p>{} <b>See</b> {{name}} 🎉</p>", "\t{} "
+    text = "".join(forms[index % 4].format(line) for index, line in enumerate(lines))
+    model, samples = loaded(True), {"Once": [], "Ten times": []}
+    for repeat in range(4):
+        for name, times in zip(samples, (1, 10), strict=True):
+            start = time.process_time()
+            signatures.call(model.signatures, "serving_default", {"text": [text * times]})
+            samples[name] += [time.process_time() - start] * bool(repeat)
+    harness.report(f"{len(text):,} characters, CPU s", samples, "Once", digits=2)
+
+
+def nesting(text):
+    """Each element's path, or None if the text is not well-formed XML."""
+
+    def paths(element, above):
+        path = (*above, element.tag)
+        return [path, *(inner for child in element for inner in paths(child, path))]
+
+    try:
+        return sorted(paths(ElementTree.fromstring(f"<root>{text}</root>"), ()))
+    except ElementTree.ParseError:
+        return None
+
+
+def spans(text):
+    """What the outermost inline tags hold."""
+    found, depth, start = [], 0, 0
+    for tag in TAG.finditer(text):
+        if tag[0].strip("</>") in BLOCKS:
+            continue
+        depth += -1 if tag[0][1] == "/" else 1
+        if tag[0][1] != "/" and depth == 1:
+            start = tag.end()
+        elif depth == 0:
+            found.append(untagged(text[start : tag.start()]))
+    return found
+
+
+def untagged(text):
+    return TAG.sub(lambda tag: "\n" * (tag[0].strip("</>") in BLOCKS), text).strip()
+
+
+def grouped(groups, translate):
+    results = iter(translate([text for group in groups for text in group]))
+    return [" ".join(next(results) for _ in group) for group in groups]
+
+
+def bleu(texts, references):
+    return f"{sacrebleu.corpus_bleu(texts, [references]).score:.2f}"
+
+
+def read(name, first="as asked"):
+    with gzip.open(arguments.data / name, "rt", encoding="utf-8", newline="\n") as file:
+        lines = [line.rstrip("\n") for line in file][: first and arguments.first]
+    return list(map(json.loads, lines)) if ".jsonl" in name else lines
+
+
+def column(rows, name):
+    return [row[name] for row in rows]
+
+
+def translated(kind, texts):
+    return kept(kind, texts, lambda texts: translator(kind == "prose").translate(texts))
+
+
+def kept(name, texts, translate):
+    """`translate(texts)`, from an earlier run if there was one."""
+    path = work() / f"{name}-{hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]}.json"
+    if not path.exists():
+        path.write_text(json.dumps(translate(texts)))
+    return json.loads(path.read_text())
+
+
+def work():
+    (folder := harness.WORK / "text" / arguments.run.name).mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+@cache
+def loaded(prose):
+    path = work() / ("prose" if prose else "whole")
+    if not path.exists():
+        saved_model.save(runs.RunFolder(arguments.run).load(), path, prose)
+    return LoadedModel(path)
+
+
+def translator(prose):
+    return Translator(loaded(prose))
+
+
+if __name__ == "__main__":
+    figures = {
+        f.__name__: f for f in (paragraphs, terms, markup, messages, newstest, captions, scaling)
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("run", type=Path, help="A run folder, such as imported t5-small's.")
+    parser.add_argument("figures", nargs="+", choices=figures)
+    parser.add_argument("--data", type=Path, required=True, help="See docs/text.md.")
+    parser.add_argument("--first", type=int, help="Use only so many items of each set.")
+    parser.add_argument("--before", type=Path, help="An older export, to time captions against.")
+    arguments = parser.parse_args()
+    warnings.filterwarnings("ignore", ".*cut at a length limit")  # BLEU accounts for those
+    for name in arguments.figures:
+        figures[name]()

@@ -1,0 +1,236 @@
+"""A model with its tokenizers, as functions of sentences: tokenise, search or score, detokenise."""
+
+import functools
+import math
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformer.decoding.constrained import search_with_phrases
+from keras_transformer.decoding.options import SearchOptions
+from keras_transformer.decoding.phrases import Phrases
+from keras_transformer.decoding.prefixes import Prefixes
+from keras_transformer.decoding.search import Limits, Results, Scored, search
+from keras_transformer.decoding.shortlist import Lexicon, shortlisted_ids
+from keras_transformer.decoding.well_formed import WellFormed
+from keras_transformer.exporting.batches import in_batches
+from keras_transformer.exporting.guards import checked
+from keras_transformer.exporting.output_kernel import OutputKernel
+from keras_transformer.exporting.signatures import MAX_INPUT_IDS, MAX_OUTPUT_IDS
+from keras_transformer.text.answers import Found, Sentences
+from keras_transformer.text.clauses import Lengths
+from keras_transformer.text.required import Required
+from keras_transformer.text.tokenizer import Tokenizer
+
+# In one batch: the pieces of all hypotheses at their caps, and the pieces that are scored at once.
+_SEARCH_BUDGET, _SCORE_BUDGET = 2**15, 2**11
+_UNRECORDED_LENGTHS = Lengths(usual=64, longest=128)
+_SHORT_SENTENCE = 24  # pieces; no model is too weak to be given this many
+_STRINGS = tf.TensorSpec([None], tf.string)
+
+
+class SentenceModel:
+    def __init__(
+        self, model: Any, source: Tokenizer, target: Tokenizer, lexicon: Lexicon | None
+    ) -> None:
+        self.model, self.source, self.target, self.lexicon = model, source, target, lexicon
+        self.output_kernel = OutputKernel(model)
+        self.limit = min(MAX_INPUT_IDS, model.max_positions or MAX_INPUT_IDS)
+        self._attention = tf.function(
+            self._cross_attention, input_signature=[_STRINGS, _STRINGS], autograph=False
+        )
+
+    def lengths(self) -> Lengths:
+        """The sentences that the model was trained on, within what it can be given."""
+        facts = self.source.facts
+        room = self.limit - len(self.source.encode(""))  # for the task prefix and the end id
+        longest = max(facts.longest or _UNRECORDED_LENGTHS.longest, _SHORT_SENTENCE)
+        return Lengths(facts.usual_length or _UNRECORDED_LENGTHS.usual, max(min(longest, room), 1))
+
+    def source_ids(self, name: str, sentences: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Padded ids, and how many each row has. Nothing is cut: too many are refused."""
+        return self._ids(name, self.source, self.source.tokenize(sentences, source=True))
+
+    def target_ids(self, name: str, sentences: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        return self._ids(name, self.target, self.target.tokenize(sentences))
+
+    def default_caps(self, source_lengths: tf.Tensor) -> tf.Tensor:
+        recorded = self.target.facts.longest_output or 0
+        return tf.maximum(2 * source_lengths, recorded) + 10
+
+    def translate(
+        self, sentences: Sentences, options: SearchOptions, wanted: tf.Tensor, width: tf.Tensor
+    ) -> Found:
+        """`(N, width)` answers. `options` and `wanted`, the answers to find, are each text's."""
+        source_ids, lengths = self.source_ids("text", sentences.source)
+        prefixes = tf.cond(
+            tf.reduce_all(sentences.prefix == ""),
+            lambda: sentences.prefix,
+            lambda: self._short_enough(sentences.prefix),
+        )
+        beam_sizes, penalties, max_lengths, shortlist, wanted = (
+            tf.gather(values, sentences.row)
+            for values in (
+                options.beam_size,
+                options.length_penalty,
+                options.max_length,
+                options.shortlist,
+                wanted,
+            )
+        )
+        chosen = max_lengths > 0
+        caps = tf.where(chosen, max_lengths, self.default_caps(lengths))
+        # A generous cap must not keep the search waiting on every sentence.
+        limits = Limits(beam_sizes, penalties, caps, tf.where(chosen, caps, 2 * lengths + 10))
+
+        def batch(rows: tf.Tensor) -> Found:
+            rest = prefixes, sentences.required, limits, chosen, shortlist
+            rest = tf.nest.map_structure(lambda x: x if x is None else tf.gather(x, rows), rest)
+            ids, scores = self._search(self._rows(source_ids, lengths, rows), *rest, width)
+            texts = self.target.detokenize(tf.reshape(ids, [-1, tf.shape(ids)[2]]))
+            capped = ~tf.reduce_any(ids == self.model.end_id, axis=2)
+            return Found(tf.reshape(texts, tf.shape(scores)), scores, capped)
+
+        empty = Found(*(tf.fill([0, width], value) for value in ("", 0.0, False)))
+        costs = tf.maximum(caps, lengths) * beam_sizes
+        found = in_batches(batch, empty, lengths=lengths, costs=costs, budget=_SEARCH_BUDGET)
+        unwanted = tf.range(width) >= wanted[:, None]  # or they would depend on the other texts
+        return found._replace(score=tf.where(unwanted, -math.inf, found.score))
+
+    def score(self, sources: tf.Tensor, targets: tf.Tensor) -> tf.Tensor:
+        """The log-probability of each target, given its source."""
+        source_ids, source_lengths = self.source_ids("source", sources)
+        target_ids, target_lengths = self.target_ids("target", targets)
+
+        def batch(rows: tf.Tensor) -> tf.Tensor:
+            labels = self._rows(target_ids, target_lengths, rows)
+            inputs = self._rows(source_ids, source_lengths, rows), self._decoder_inputs(labels)
+            logits = tf.cast(self.model(inputs), tf.float32)
+            log_probs = tf.gather(tf.nn.log_softmax(logits), labels, batch_dims=2)
+            return tf.reduce_sum(tf.where(labels != self.model.pad_id, log_probs, 0.0), axis=1)
+
+        costs = tf.maximum(source_lengths, target_lengths)
+        return in_batches(batch, tf.zeros([0]), lengths=costs, costs=costs, budget=_SCORE_BUDGET)
+
+    @functools.cached_property
+    def has_attention(self) -> bool:
+        return self._attention.get_concrete_function().structured_outputs is not None
+
+    def attend(self, source_parts: tf.Tensor, target_parts: tf.Tensor) -> tf.Tensor:
+        """`(m, n)`: how much each part of one translation attends to each part of its source."""
+        if not self.has_attention:
+            return tf.zeros([tf.size(target_parts), tf.size(source_parts)])
+        return self._attention(source_parts, target_parts)
+
+    def _cross_attention(
+        self, source_parts: tf.Tensor, target_parts: tf.Tensor
+    ) -> tf.Tensor | None:
+        source, target = (tf.strings.reduce_join(x)[None] for x in (source_parts, target_parts))
+        source_ids, _ = self.source_ids("source", source)
+        labels = self.target.pad(self.target.with_end(self.target.tokenize(target)))
+        labels = labels[:, : self.model.max_positions]  # a search may have run to the very last
+        inputs = source_ids, self._decoder_inputs(labels)
+        _, weights = self.model(inputs, return_attention_scores=True)
+        if "cross" not in (weights or {}):
+            return None
+        heads = tf.cast(tf.concat(weights["cross"], axis=1)[0], tf.float32)  # (heads, T, S)
+        attention = tf.reduce_mean(heads, axis=0)
+        rows = _membership(target_parts, self.target, tf.shape(attention)[0], source=False)
+        columns = _membership(source_parts, self.source, tf.shape(attention)[1], source=True)
+        return tf.matmul(rows @ attention, columns, transpose_b=True)
+
+    def _search(
+        self,
+        source_ids: tf.Tensor,
+        prefix: tf.Tensor,
+        required: Required | None,
+        limits: Limits,
+        cap_is_chosen: tf.Tensor,
+        shortlist: tf.Tensor,
+        width: tf.Tensor,
+    ) -> Results:
+        prefixes = Prefixes(prefix, self.target)
+        phrases, owed, extra_ids = None, prefixes.lengths, []
+        if required is not None:
+            whole_words = required.phrases != ""
+            phrases = Phrases(
+                self.target, required.phrases, required.exact, whole_words, required.after
+            )
+            owed, extra_ids = owed + phrases.lengths, phrases.ids
+        caps = tf.where(cap_is_chosen, limits.caps, tf.minimum(limits.caps + owed, MAX_OUTPUT_IDS))
+        limits = limits._replace(caps=caps, horizons=limits.horizons + owed)
+
+        # Reading a variable costs as much as a small op, so read each once and not at every step.
+        with keras.StatelessScope([(w, tf.convert_to_tensor(w)) for w in self.model.weights]):
+            scored = self._scored(source_ids, shortlist, prefix, extra_ids)
+            common = {
+                "num_results": width,
+                "scored": scored,
+                "constraints": [prefixes, WellFormed(self.target, scored.ids)],
+            }
+            if required is None or phrases is None:
+                return search(self.model, source_ids, limits, **common)
+            return search_with_phrases(
+                self.model, source_ids, limits, phrases, accepts=required.met_by, **common
+            )[0]
+
+    def _scored(
+        self, source_ids: tf.Tensor, wanted: tf.Tensor, prefix: tf.Tensor, extra_ids: tf.Tensor
+    ) -> Scored:
+        """The whole vocabulary, unless every sentence asks for less and none has a prefix."""
+        model, lexicon = self.model, self.lexicon
+        size = model.target_vocabulary_size or model.vocabulary_size
+
+        def everything() -> Scored:
+            _, *bias = model.output_weights()
+            return Scored(tf.range(size), (self.output_kernel.read(), *bias))
+
+        if lexicon is None:
+            message = "This model has no shortlist. `keras-transformer train` stores one."
+            ids, weights = everything()
+            return Scored(checked(ids, ~wanted, message), weights)
+
+        def shortlisted() -> Scored:
+            shared, extra = self.source is self.target, tf.cast(extra_ids, tf.int32)
+            ids = shortlisted_ids(lexicon, source_ids, size, copy=shared, extra=extra)
+            return Scored(ids, model.output_weights(ids))
+
+        return tf.cond(tf.reduce_all(wanted & (prefix == "")), shortlisted, everything)
+
+    def _ids(
+        self, name: str, tokenizer: Tokenizer, ids: tf.RaggedTensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        lengths = tf.cast(ids.row_lengths(), tf.int32) + int(tokenizer.end_id is not None)
+        message = f"A `{name}` is over the limit of {self.limit} pieces. Split it up."
+        lengths = checked(lengths, lengths <= self.limit, message)
+        with tf.control_dependencies([lengths]):
+            ids = ids.with_flat_values(tf.identity(ids.flat_values))
+        return tokenizer.pad(tokenizer.with_end(ids)), lengths
+
+    def _short_enough(self, prefixes: tf.Tensor) -> tf.Tensor:
+        with tf.control_dependencies(self.target_ids("prefix", prefixes)):
+            return tf.identity(prefixes)
+
+    def _rows(self, ids: tf.Tensor, lengths: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        """Some rows of padded ids, with no more padding than they need."""
+        longest = tf.maximum(tf.reduce_max(tf.gather(lengths, rows)), self.source.row_length or 1)
+        return tf.gather(ids, rows)[:, :longest]
+
+    def _decoder_inputs(self, labels: tf.Tensor) -> tf.Tensor:
+        return tf.pad(labels[:, :-1], [[0, 0], [1, 0]], constant_values=self.model.start_id)
+
+
+def _membership(
+    parts: tf.Tensor, tokenizer: Tokenizer, length: tf.Tensor, source: bool
+) -> tf.Tensor:
+    """`(parts, length)`: 1 where a part of a sentence has a share in a piece.
+
+    A part ends at the piece at which the sentence would end if it stopped there.
+    """
+    sizes = tf.pad(tf.cumsum(tf.strings.length(parts)), [[1, 0]])
+    sentence = tf.fill(tf.shape(sizes), tf.strings.reduce_join(parts))
+    beginnings = tf.strings.substr(sentence, tf.zeros_like(sizes), sizes)
+    counts = tf.cast(tokenizer.tokenize(beginnings, source).row_lengths(), tf.int32)[:, None]
+    place, ends = tf.range(length), counts[1:]
+    return tf.cast((place >= tf.minimum(counts[:-1], ends - 1)) & (place < ends), tf.float32)

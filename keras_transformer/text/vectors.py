@@ -1,0 +1,66 @@
+"""Small operations on the vectors that hold a value for every token of a batch."""
+
+from typing import Any
+
+import tensorflow as tf
+
+
+def matches(strings: tf.Tensor, pattern: str) -> tf.Tensor:
+    """Whether each string matches as a whole. A dot matches line breaks too."""
+    return tf.strings.regex_full_match(strings, f"(?s:{pattern})")
+
+
+def previous(values: tf.Tensor, first: Any) -> tf.Tensor:
+    return tf.concat([[first], values], 0)[:-1]
+
+
+def following(values: tf.Tensor, last: Any) -> tf.Tensor:
+    return tf.concat([values, [last]], 0)[1:]
+
+
+def places(mask: tf.Tensor) -> tf.Tensor:
+    """The indices where a vector is true."""
+    return tf.cast(tf.reshape(tf.where(mask), [-1]), tf.int32)
+
+
+def running_count(mask: tf.Tensor) -> tf.Tensor:
+    return tf.cumsum(tf.cast(mask, tf.int32))
+
+
+def count_by(mask: tf.Tensor, groups: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    """How many values of each of `size` groups are true."""
+    return tf.math.unsorted_segment_sum(tf.cast(mask, tf.int32), groups, size)
+
+
+def group_total(values: tf.Tensor, groups: tf.Tensor) -> tf.Tensor:
+    """At each place, the sum of its group's values. `groups` ascends."""
+    return tf.gather(tf.math.segment_sum(values, groups), groups)
+
+
+def total_before(values: tf.Tensor, groups: tf.Tensor) -> tf.Tensor:
+    """At each place, the sum of its group's earlier values, none negative. `groups` ascends."""
+    before = tf.cumsum(values, exclusive=True)
+    return before - tf.gather(tf.math.segment_min(before, groups), groups)
+
+
+def occurrence(keys: tf.Tensor) -> tf.Tensor:
+    """At each place, how many earlier places hold the same key."""
+    ids = tf.unique(keys).idx
+    order = tf.math.top_k(-ids, tf.size(ids)).indices  # a stable sort
+    counts = total_before(tf.ones_like(ids), tf.gather(ids, order))
+    return tf.gather(counts, tf.math.invert_permutation(order))
+
+
+def join_by(strings: tf.Tensor, groups: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
+    return tf.strings.unsorted_segment_join(strings, groups, size)
+
+
+def cut_after(texts: tf.Tensor, pattern: str) -> tuple[tf.Tensor, tf.Tensor]:
+    """Cut valid UTF-8 after every match. Returns the parts, and the row of each.
+
+    Every text ends in a part that holds what follows its last match, which may be nothing.
+    """
+    cut = b"\xff"  # never a byte of UTF-8
+    marked = tf.strings.regex_replace(texts, f"(?s:{pattern})", rb"\0" + cut)
+    parts = tf.raw_ops.StringSplitV2(input=marked, sep=cut)
+    return parts.values, tf.cast(parts.indices[:, 0], tf.int32)

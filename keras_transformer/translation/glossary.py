@@ -1,0 +1,146 @@
+"""Finding a glossary's terms in texts, and marking each with its translation for the graph."""
+
+import itertools
+import os
+import re
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple, Self
+
+import tensorflow as tf
+
+from keras_transformer.data import read_table
+from keras_transformer.errors import InputError
+from keras_transformer.text.tokens import (
+    NO_TERM,
+    TERM_END,
+    TERM_SEPARATOR,
+    TERM_START,
+    UNSPACED,
+    Kind,
+    lex,
+)
+from keras_transformer.translation.plans import chunks
+
+_NOT_IN_A_TERM = re.compile(f"[{TERM_START}-{TERM_END}\0\t-\r\x85\u2028\u2029\ud800-\udfff]")
+_UNIT = re.compile(f"[{UNSPACED}'’]|[^{UNSPACED}'’]+")  # the parts of a word that a term may be
+_OPENING = re.compile(rf"[^\W\d_{UNSPACED}]+|.")
+_lex = tf.function(lex, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+
+
+class _Unit(NamedTuple):
+    text: str
+    searchable: bool  # tags and line breaks end a term
+    joins: bool  # whether it and a neighbour of its kind are one word, as "A" and "380" are
+
+
+class Glossary:
+    """Source terms, and the translation that each must get.
+
+    A term is found as whole words, in any letter case, outside tags, placeholders and addresses.
+    Where two overlap, the longer wins.
+    """
+
+    def __init__(self, terms: Mapping[str, str]) -> None:
+        if not isinstance(terms, Mapping):
+            raise InputError(
+                f"`glossary` is a {type(terms).__name__}, not a dict from terms to translations."
+            )
+        self._entries: dict[str, dict[str, str]] = {}  # "turkey" may differ from "Turkey"
+        self._longest: dict[str, int] = {}  # of the terms that open with a word
+        for entry in terms.items():
+            source, target = (_checked(entry, side) for side in entry)
+            key = _folded(source)
+            self._entries.setdefault(key, {})[source] = target
+            opening = _opening(key)
+            self._longest[opening] = max(self._longest.get(opening, 0), len(key))
+
+    @classmethod
+    def read(cls, *paths: str | os.PathLike[str], encoding: str = "utf-8") -> Self:
+        """From TSV or CSV files, with a term and its translation in each row."""
+        terms: dict[str, str] = {}
+        for path in paths:
+            for source, target in read_table(path, encoding=encoding):
+                if not (source and target):
+                    raise InputError(f"In {path}, the row with {source or target!r} lacks a cell.")
+                if terms.setdefault(source, target) != target:
+                    raise InputError(
+                        f"{path} translates {source!r} as {target!r}, but an earlier row has "
+                        f"{terms[source]!r}. Keep one."
+                    )
+        return cls(terms)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def mark(self, texts: Sequence[str]) -> list[str]:
+        return [self._mark(units) for units in _units(texts)]
+
+    def _mark(self, units: list[_Unit]) -> str:
+        parts = [unit.text for unit in units]
+        taken = [False] * len(units)
+        for _, start, end, entries in sorted(self._matches(units), key=lambda match: -match[0]):
+            if not any(taken[start:end]):
+                source = "".join(parts[start:end])
+                first = next(iter(entries.values()))
+                target = entries.get(source) or entries.get(source.lower(), first)
+                marked = TERM_START + source + TERM_SEPARATOR + target + TERM_END
+                parts[start:end] = marked, *[""] * (end - start - 1)
+                taken[start:end] = [True] * (end - start)
+        return "".join(parts)
+
+    def _matches(self, units: list[_Unit]) -> Iterator[tuple[int, int, int, dict[str, str]]]:
+        """Each term's length, the units at which it starts and ends, and its entries."""
+        folded = [_folded(unit.text) for unit in units]
+        inside = [False, *(a.joins and b.joins for a, b in itertools.pairwise(units)), False]
+        for start in range(len(units)):
+            longest = 0 if inside[start] else self._longest.get(_opening(folded[start]), 0)
+            key, end = "", start
+            while end < len(units) and units[end].searchable and len(key) < longest:
+                key, end = key + folded[end], end + 1
+                if key in self._entries and not inside[end]:
+                    yield len(key), start, end, self._entries[key]
+
+
+def escape(text: str) -> str:
+    """So that nothing in a user's own text is taken for the mark of a term."""
+    return text.replace(TERM_START, NO_TERM)
+
+
+def unescape(text: str) -> str:
+    return text.replace(NO_TERM, TERM_START)
+
+
+def _units(texts: Sequence[str]) -> Iterator[list[_Unit]]:
+    searchable = {Kind.WORD, Kind.NUMBER, Kind.SYMBOL, Kind.SPACE, Kind.PINNED}
+    for chunk in chunks(texts):
+        tokens = zip(*(values.numpy().tolist() for values in _lex(chunk)), strict=True)
+        for _, own in itertools.groupby(tokens, lambda token: token[2]):
+            units = []
+            for typed, kind, _ in own:
+                text = typed.decode()
+                for part in _UNIT.findall(text) if kind == Kind.WORD else [text]:
+                    joins = kind in (Kind.WORD, Kind.NUMBER) and not re.match(
+                        f"[{UNSPACED}'’]", part
+                    )
+                    units.append(_Unit(part, kind in searchable, joins or part == "_"))
+            yield units
+
+
+def _checked(entry: tuple[object, object], side: object) -> str:
+    if not isinstance(side, str) or not side.strip() or _NOT_IN_A_TERM.search(side.strip()):
+        raise InputError(
+            f"The glossary's entry {entry!r:.80} must be a term and its translation: two strings, "
+            "neither blank, each on one line."
+        )
+    return " ".join(side.split())
+
+
+def _folded(text: str) -> str:
+    if text.isspace():
+        return " "
+    return unicodedata.normalize("NFC", text).casefold().replace("’", "'")
+
+
+def _opening(text: str) -> str:
+    return opening[0] if (opening := _OPENING.match(text)) else ""
