@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from keras_transformer.decoding.beams import beam_search
     from keras_transformer.exporting.saved_model import export
     from keras_transformer.text.tokenizer import Tokenizer
+    from keras_transformer.training.growth import grow_vocabulary
     from keras_transformer.training.run import train
     from keras_transformer.translation.translator import Translation, Translator
 
@@ -25,6 +26,7 @@ _LAZY = {
     "Translator": "translation.translator",
     "beam_search": "decoding.beams",
     "export": "exporting.saved_model",
+    "grow_vocabulary": "training.growth",
     "make_dataset": "data.batches",
     "train": "training.run",
 }
@@ -35,6 +37,7 @@ __all__ = [
     "Translator",
     "beam_search",
     "export",
+    "grow_vocabulary",
     "layers",
     "losses",
     "make_dataset",

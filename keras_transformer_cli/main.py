@@ -1,7 +1,10 @@
 """The entry point: the list of commands, and what becomes of a user's mistake."""
 
 import errno
+import functools
 import sys
+from importlib import metadata
+from typing import Annotated, Any
 
 import typer
 
@@ -20,19 +23,48 @@ _EXTRAS = {
     "safetensors": "pretrained",
 }
 
+
+class _Command(typer.core.TyperCommand):
+    """Of a flag that is given twice, only the last would count, and a file would go unread."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        *_, given = self.make_parser(ctx).parse_args(args=list(args))
+        for flag in given:
+            is_path = flag.metavar in ("FILE", "DIR", "MODEL")
+            if is_path and not flag.multiple and given.count(flag) > 1:
+                raise UsageError(f"{flag.opts[0]} is given more than once, but takes only one.")
+        return super().parse_args(ctx, args)
+
+
 app = typer.Typer(
     help="Train, run and serve Transformer translators.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-app.command()(train.train)
-app.command()(translate.translate)
-app.command()(translate.evaluate)
-app.command()(models.export)
-app.command()(plot.plot)
-app.command()(serve.serve)
-app.command("import")(models.import_)
+command = functools.partial(app.command, cls=_Command)
+command()(train.train)
+command()(translate.translate)
+command()(translate.evaluate)
+command()(models.export)
+command()(plot.plot)
+command()(serve.serve)
+command("import")(models.import_)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print("keras-transformer", metadata.version("keras-transformer-nmt"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """`train`: which pairs, and which settings."""
 
 import enum
+import itertools
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -50,14 +51,25 @@ def train(
     data_dir: Annotated[
         Path | None, _data("Read Multi30k here, not from the network.", "DIR")
     ] = None,
-    source: Annotated[Path | None, _data("Sentences, one a line; plain or gzipped.")] = None,
-    target: Annotated[Path | None, _data("Their translations, line for line.")] = None,
-    pairs: Annotated[Path | None, _data("A TSV or CSV file; plain or gzipped.")] = None,
-    columns: Annotated[str | None, _data("Its two columns, by name or from 1.", "A,B")] = None,
-    valid_source: Annotated[
-        Path | None, _data("Validation sentences; else some are held out.")
+    source: Annotated[list[Path] | None, _data("Sentences, one a line; may be repeated.")] = None,
+    target: Annotated[list[Path] | None, _data("Their translations, line for line.")] = None,
+    pairs: Annotated[
+        list[Path] | None, _data("TSV, CSV, TMX or JSON Lines; may be repeated.")
     ] = None,
-    valid_target: Annotated[Path | None, _data("Their translations.")] = None,
+    languages: Annotated[
+        str | None, _data("The source's and the target's, such as en,de.", "A,B")
+    ] = None,
+    columns: Annotated[str | None, _data("Two columns or keys, by name or from 1.", "A,B")] = None,
+    header: Annotated[
+        bool | None,
+        typer.Option(
+            "--header/--no-header", help="Whether tables have one.", rich_help_panel="Data"
+        ),
+    ] = None,
+    valid_source: Annotated[
+        list[Path] | None, _data("Validation sentences; else some are held out.")
+    ] = None,
+    valid_target: Annotated[list[Path] | None, _data("Their translations.")] = None,
     encoding: Encoding = "utf-8",
 ) -> None:
     """Train a translator, and export it as a SavedModel. Run it again to continue."""
@@ -69,18 +81,20 @@ def train(
         ("--valid-source", valid_source, "--valid-target", valid_target),
         ("--valid-target", valid_target, "--valid-source", valid_source),
         ("--columns", columns, "--pairs", pairs),
+        ("--header or --no-header", header is not None, "--pairs", pairs),
         ("--data-dir", data_dir, "--dataset multi30k", dataset == Dataset.multi30k),
     ):
         if value and not other:
             raise UsageError(f"{flag} needs {needs}.")
-    flags = _parse_changes(changes or [])
-    flags |= {
-        key: value for key, value in (("epochs", epochs), ("seed", seed)) if value is not None
-    }
+    for sources, targets in ((source, target), (valid_source, valid_target)):
+        if len(sources or ()) != len(targets or ()):
+            raise UsageError("Give as many files of targets as of sources, in the same order.")
+    named = {"epochs": epochs, "seed": seed, "languages": languages}
+    flags = _parse_changes(changes or []) | {k: v for k, v in named.items() if v is not None}
 
     process.tune_for_training()
     import keras_transformer
-    from keras_transformer.data import read_aligned, read_table
+    from keras_transformer.data import read_pairs
 
     settings = (_read_config(config) if config else {}) | flags
     preset_in_file = settings.pop("preset", None)
@@ -92,13 +106,13 @@ def train(
     if dataset:
         training, validation = _built_in(dataset, data_dir)
     elif source and target:
-        training = read_aligned(source, target, encoding=encoding)
+        training = _aligned(source, target, encoding)
     elif pairs:
-        training = read_table(
-            pairs, columns=columns.split(",") if columns else None, encoding=encoding
-        )
+        sides = {"columns": columns and columns.split(","), "languages": settings.get("languages")}
+        files = [read_pairs(path, **sides, header=header, encoding=encoding) for path in pairs]
+        training = itertools.chain(*files)
     if valid_source and valid_target:
-        validation = read_aligned(valid_source, valid_target, encoding=encoding)
+        validation = _aligned(valid_source, valid_target, encoding)
     keras_transformer.train(
         training,
         out,
@@ -107,6 +121,13 @@ def train(
         init_from=init_from,
         settings=settings,
     )
+
+
+def _aligned(sources: list[Path], targets: list[Path], encoding: str) -> Pairs:
+    from keras_transformer.data import read_aligned
+
+    for source, target in zip(sources, targets, strict=True):
+        yield from read_aligned(source, target, encoding=encoding)
 
 
 def _is_recurrent(preset: str | None, *folders: Path | None) -> bool:

@@ -1,6 +1,8 @@
 """A stream of pairs, read once and kept on disk, with what training needs to know about it."""
 
+import array
 import hashlib
+import itertools
 import random
 import re
 import tempfile
@@ -9,12 +11,16 @@ import weakref
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import numpy as np
+
 from keras_transformer.data.shards import Pair, each_pair
 from keras_transformer.progress import bar
 
 _SEPARATORS = re.compile("[\t\r\n]")  # the tokenizer takes these for spaces anyway
-_SAMPLE_PAIRS = 100_000
+SAMPLE_PAIRS = 100_000
 _SAMPLE_CHARACTERS = 1000  # of one text
+# In bytes, since a character says far more in some scripts than in others.
+_UNEQUAL_FACTOR, _UNEQUAL_MARGIN = 4, 20
 
 
 class Corpus:
@@ -23,52 +29,93 @@ class Corpus:
     Attributes:
         read: How many pairs came in.
         empty: How many of those had an empty side, and were dropped.
-        digest: Identifies the pairs that were kept, whatever form their file had.
+        digest: Identifies the others, whatever form their file had.
+        kept: For each of those, whether it is still in the corpus.
+        repeats: For each, whether an earlier one is the same.
+        copies: For each, whether its target is its source.
+        unequal: For each, whether one side is many times as long as the other.
     """
 
     def __init__(self, pairs: Iterable[Pair], *, seed: int = 0, folder: Path | None = None) -> None:
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
-        self._held_out: set[int] = set()
         self._seed = seed
         self.read = self.empty = 0
-        digest = hashlib.sha256()
+        digest, hashes, unequal = hashlib.sha256(), array.array("q"), bytearray()
         for pair in bar("Reading", unit="pairs", iterable=each_pair(pairs)):
-            source, target = (_SEPARATORS.sub(" ", text).strip() for text in pair)
+            source, target = (_clean(text) for text in pair)
             self.read += 1
             if not (source and target):
                 self.empty += 1
                 continue
-            line = unicodedata.normalize("NFC", f"{source}\t{target}\n").encode()
+            line = b"%b\t%b\n" % (source, target)
             self._file.write(line)
             digest.update(line)
+            hashes.extend((_hash(source), _hash(target)))
+            shorter, longer = sorted((len(source), len(target)))
+            unequal.append(longer > _UNEQUAL_FACTOR * shorter + _UNEQUAL_MARGIN)
         self.digest = digest.hexdigest()
+        sources, targets = np.frombuffer(hashes, np.int64).reshape(-1, 2).T
+        self._sources = sources.copy()
+        self.kept = np.ones(len(sources), bool)
+        self.copies, self.unequal = sources == targets, np.frombuffer(unequal, bool)
+        self.repeats = np.ones(len(sources), bool)
+        self.repeats[np.unique(3 * sources + targets, return_index=True)[1]] = False
 
     def __len__(self) -> int:
-        return self.read - self.empty - len(self._held_out)
+        return int(self.kept.sum())
 
     def __iter__(self) -> Iterator[Pair]:
-        return (_parse(line) for index, line in self._lines() if index not in self._held_out)
+        return self.pairs(self.kept)
 
-    def hold_out(self, count: int) -> list[Pair]:
-        """Take `count` random pairs out of the corpus."""
-        self._held_out = self._choose(count)
-        return [_parse(line) for index, line in self._lines() if index in self._held_out]
+    def pairs(self, which: np.ndarray) -> Iterator[Pair]:
+        self._file.seek(0)
+        return map(_parse, itertools.compress(self._file, which))
+
+    def drop(self, which: np.ndarray) -> None:
+        self.kept = self.kept & ~which
+
+    def sharing_a_source(self, other: "Corpus") -> np.ndarray:
+        """For each pair, whether it is kept and `other` has kept a pair with its source."""
+        return self.kept & np.isin(self._sources, other._sources[other.kept])
+
+    def choose_by_source(self, count: int) -> np.ndarray:
+        """All pairs of some random sources: at most `count` if that can be, and never all."""
+        places = np.flatnonzero(self.kept)
+        _, firsts, sizes = np.unique(self._sources[places], return_index=True, return_counts=True)
+        order = np.argsort(firsts)  # hashes differ from process to process
+        firsts, sizes = places[firsts[order]], sizes[order]
+        drawn, chosen = self._draw(len(firsts), min(count, len(firsts) - 1)), []
+        for group in drawn:
+            if sizes[group] <= count:
+                chosen.append(group)
+                count -= sizes[group]
+        chosen = chosen or sorted(drawn, key=sizes.__getitem__)[:1]
+        return self.kept & np.isin(self._sources, self._sources[firsts[chosen]])
+
+    def choose(self, count: int) -> np.ndarray:
+        """At most `count` random pairs."""
+        places, chosen = np.flatnonzero(self.kept), np.zeros_like(self.kept)
+        chosen[places[self._draw(len(places), min(count, len(places)))]] = True
+        return chosen
 
     def sample(self) -> list[Pair]:
         """The whole of a small corpus, or enough of a large one to learn a vocabulary from."""
-        chosen = self._choose(_SAMPLE_PAIRS + len(self._held_out)) - self._held_out
-        pairs = [_parse(line) for index, line in self._lines() if index in chosen]
+        pairs = list(self.pairs(self.choose(SAMPLE_PAIRS)))
         random.Random(self._seed).shuffle(pairs)  # so that its start is a fair sample too
         return [(a[:_SAMPLE_CHARACTERS], b[:_SAMPLE_CHARACTERS]) for a, b in pairs]
 
-    def _choose(self, count: int) -> set[int]:
-        kept = self.read - self.empty
-        return set(random.Random(f"{self._seed} {count}").sample(range(kept), min(count, kept)))
+    def _draw(self, total: int, count: int) -> list[int]:
+        return random.Random(f"{self._seed} {count}").sample(range(total), count)
 
-    def _lines(self) -> Iterator[tuple[int, bytes]]:
-        self._file.seek(0)
-        return enumerate(self._file)
+
+def _clean(text: str) -> bytes:
+    return unicodedata.normalize("NFC", _SEPARATORS.sub(" ", text).strip()).encode()
+
+
+def _hash(text: bytes) -> int:
+    """A tokenizer takes a run of spaces for one."""
+    return hash(b" ".join(text.split()) if b"  " in text else text)
 
 
 def _parse(line: bytes) -> Pair:

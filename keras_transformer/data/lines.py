@@ -1,15 +1,15 @@
 """Text files, a line at a time. Every reader of users' text starts here."""
 
 import codecs
-import gzip
 import io
 import itertools
 import os
 import re
-import zlib
 from collections.abc import Iterator
-from pathlib import Path
+from contextlib import contextmanager
 from typing import Any
+
+import xopen
 
 from keras_transformer.errors import InputError
 
@@ -23,7 +23,7 @@ StrPath = str | os.PathLike[str]
 def read_aligned(
     source: StrPath, target: StrPath, *, encoding: str = "utf-8"
 ) -> Iterator[tuple[str, str]]:
-    """Pairs from two files, plain or gzipped, that translate each other line for line."""
+    """Pairs from two files, plain or compressed, that translate each other line for line."""
     counts, surplus = [0, 0], False
     for lines in itertools.zip_longest(read_lines(source, encoding), read_lines(target, encoding)):
         counts = [count + (line is not None) for count, line in zip(counts, lines, strict=True)]
@@ -39,15 +39,29 @@ def read_aligned(
 
 
 def read_lines(path: StrPath, encoding: str = "utf-8", advice: str = _ADVICE) -> Iterator[str]:
-    """The lines of a plain or gzipped file, without their line ends."""
+    """The lines of a plain or compressed file, without their line ends."""
+    with opened(path) as file:
+        yield from decode_lines(file, str(path), encoding, advice)
+
+
+@contextmanager
+def opened(path: StrPath) -> Iterator[Any]:
+    """A binary stream that has no name, so that `unpacked` goes by its content alone."""
     try:
-        with Path(path).open("rb") as file:
-            yield from decode_lines(file, str(path), encoding, advice)
+        with os.fdopen(os.open(path, os.O_RDONLY), "rb") as file:
+            yield file
     except FileNotFoundError:
         raise InputError(f"{path} does not exist.") from None
-    except (OSError, EOFError, zlib.error) as error:
+    except InputError:
+        raise
+    except Exception as error:  # each format's decoder has errors of its own
         reason = getattr(error, "strerror", None) or error
         raise InputError(f"{path} cannot be read: {reason}.") from error
+
+
+def unpacked(file: Any) -> Any:
+    """The bytes of a stream that may be compressed with gzip, bzip2, xz or Zstandard."""
+    return xopen.xopen(file, "rb", threads=0)
 
 
 def decode_lines(
@@ -58,8 +72,7 @@ def decode_lines(
     Only LF and CRLF end a line. Python's other line breaks occur inside the sentences of real
     corpora, where splitting on them would misalign every later pair.
     """
-    if file.peek(2)[:2] == b"\x1f\x8b":
-        file = gzip.GzipFile(fileobj=file)
+    file = unpacked(file)
     try:
         text = io.TextIOWrapper(file, codecs.lookup(encoding).name, "surrogateescape", newline="\n")
     except LookupError:

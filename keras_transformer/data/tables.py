@@ -1,66 +1,62 @@
 """Pairs from the columns of a TSV or CSV file."""
 
-import csv
 import itertools
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
+from keras_transformer.data import headers
+from keras_transformer.data.languages import Language, fold, parse_pair
 from keras_transformer.data.lines import StrPath, read_lines
+from keras_transformer.data.rows import Row, csv_rows, tsv_rows
 from keras_transformer.errors import InputError
 from keras_transformer.progress import notice
 
-_SAMPLE_LINES = 200  # the separator and the table's width are judged from these
+_SAMPLE_ROWS = 200  # the table's width is judged from these
 _HEADER_ROWS = 10  # the header is among the first few rows that are not empty
+_ID = re.compile(r"\S*\d\S*")
 
-# With no names to look for, a header is known by having only such words in both columns.
-_HEADER_WORDS = frozenset(
-    """source target src tgt trg input output original translation translated reference text
-    sentence sentences phrase phrases word words lang language
-    arabic chinese czech danish dutch english finnish french german greek hebrew
-    hindi hungarian indonesian italian japanese korean norwegian persian polish portuguese romanian
-    russian spanish swedish thai turkish ukrainian vietnamese deutsch englisch français anglais
-    español inglés 한국어 영어 中文 日本語
-    ar cs da de el en es fa fi fr he hi hu id it ja ko nl no pl pt
-    ro ru sv th tr uk vi zh ara deu eng fra ger ita jpn kor por rus spa zho""".split()  # noqa: SIM905
-)
-
-
-class _Row(NamedTuple):
-    line: int
-    cells: list[str]  # stripped, and without the empty ones at the end
+Columns = Sequence[str | int]
 
 
 def read_table(
-    path: StrPath, *, columns: Sequence[str | int] | None = None, encoding: str = "utf-8"
+    path: StrPath,
+    *,
+    columns: Columns | None = None,
+    languages: Sequence[str] | None = None,
+    header: bool | None = None,
+    encoding: str = "utf-8",
 ) -> Iterator[tuple[str, str]]:
-    """Pairs from two columns of a file, plain or gzipped.
+    """Pairs from two columns of a file, plain or compressed.
 
-    A `.csv` file has commas, semicolons or tabs between its cells, and may quote them. Any other
-    file is TSV, in which quotes mean nothing. `columns` are header names in any letter case, or
-    numbers from 1; by default, the first two.
+    A `.csv` file has commas, semicolons or tabs between its cells. Any other file is TSV.
+
+    Args:
+        columns: Header names in any letter case, or numbers from 1. By default, those that the
+            header calls source and target, or else the first two.
+        languages: Two codes, which choose among columns that are named after languages.
+        header: Whether the first row of several cells is a header. By default, it is one if it
+            names two different languages, or a source and a target.
     """
-    wanted = [str(column).strip() for column in columns or (1, 2)]
-    if len(wanted) != 2 or not all(wanted) or _fold(wanted[0]) == _fold(wanted[1]) or "0" in wanted:
-        raise InputError(
-            f"--columns takes two different names or numbers from 1, not {','.join(wanted)!r}."
-        )
-    rows = _rows(path, read_lines(path, encoding))
-    sample = list(itertools.islice(rows, _SAMPLE_LINES))
+    name, wanted = str(path), parse_columns(columns) if columns else None
+    is_csv = ".csv" in [suffix.lower() for suffix in Path(path).suffixes[-2:]]
+    every_row = (csv_rows if is_csv else tsv_rows)(name, read_lines(path, encoding))
+    rows = (row for row in every_row if row.cells)
+    sample = list(itertools.islice(rows, _SAMPLE_ROWS))
     if not sample:
         return
-    header, places = _find_columns(path, sample, wanted)
-    width = len(header.cells) if header else _usual_width(sample)[0]
-    if header:
-        above = sum(row.line < header.line for row in sample)
+    table = _Table(name, sample, parse_pair(languages) if languages else None)
+    top = table.header(wanted, header)
+    places = table.places(top, wanted)
+    if top:
+        above = sum(row.line < top.line for row in sample)
         skipped = f", and the {above} above it as a title" * bool(above)
-        notice(f"{path}: took line {header.line} as the header{skipped}.")
+        notice(f"{path}: took line {top.line} as the header{skipped}.")
 
+    width = len(top.cells) if top else table.usual_width
     for line, cells in itertools.chain(sample, rows):
-        if header and (line <= header.line or cells == header.cells):
+        if top and (line <= top.line or cells == top.cells):
             continue
         if len(cells) > max(width, max(places) + 1):
             raise InputError(
@@ -72,136 +68,113 @@ def read_table(
         yield source, target
 
 
-def _rows(path: StrPath, lines: Iterator[str]) -> Iterator[_Row]:
-    if ".csv" not in [suffix.lower() for suffix in Path(path).suffixes[-2:]]:
-        return _tidy(_tsv_rows(path, lines))
-    sample = list(itertools.islice(lines, _SAMPLE_LINES))
-    if sample and (declared := re.fullmatch("sep=(.)", sample[0])):  # Excel's own hint
-        separator, sample[0] = declared[1], ""
-    else:
-        separator = _separator(path, sample)
-    return _tidy(_csv_rows(path, itertools.chain(sample, lines), separator, strict=True))
-
-
-def _tsv_rows(path: StrPath, lines: Iterable[str]) -> Iterator[_Row]:
-    warned = False
-    for number, line in enumerate(lines, 1):
-        cells = line.split("\t")
-        if not warned and '"' in line and _looks_quoted(cells, number):
-            warned = True
-            notice(
-                f"{path}, line {number:,}, has the quotes of a spreadsheet, but in TSV quotes "
-                "are text. To have them taken off, give the file a name that ends in .csv."
-            )
-        yield _Row(number, cells)
-
-
-def _looks_quoted(cells: list[str], line: int) -> bool:
-    """A cell in quotes has doubled ones inside it, or the first line quotes every cell."""
-    quoted = [cell[1:-1] for cell in cells if len(cell) > 1 and cell[0] == cell[-1] == '"']
-    return any('""' in cell for cell in quoted) or (line == 1 and len(quoted) == len(cells))
-
-
-def _csv_rows(path: StrPath, lines: Iterable[str], separator: str, strict: bool) -> Iterator[_Row]:
-    ended = (line + "\n" for line in lines)
-    reader = csv.reader(ended, delimiter=separator, skipinitialspace=True, strict=strict)
-    start = 1
-    try:
-        for cells in reader:
-            yield _Row(start, cells)
-            start = reader.line_num + 1
-    except csv.Error as error:
+def parse_columns(columns: Columns) -> list[str | int]:
+    """Names, and places from 0."""
+    texts = [str(column).strip() for column in columns]
+    wanted = [int(text) - 1 if text.isdecimal() else text for text in texts]
+    if len(wanted) != 2 or fold(str(wanted[0])) == fold(str(wanted[1])) or {"", -1} & set(wanted):
         raise InputError(
-            f"{path}, line {start:,}, is not valid CSV ({error}). A cell that starts with a quote "
-            "must end with one, and have any inside it doubled."
-        ) from None
-
-
-def _tidy(rows: Iterable[_Row]) -> Iterator[_Row]:
-    for line, raw in rows:
-        cells = [cell.strip() for cell in raw]
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield _Row(line, cells)
-
-
-def _separator(path: StrPath, lines: list[str]) -> str:
-    """The separator that splits the largest share of the rows into the same number of cells."""
-    votes = {
-        separator: _usual_width(list(_tidy(_csv_rows(path, lines, separator, strict=False))))[1]
-        for separator in ",;\t"
-    }
-    best, runner_up = sorted(votes, key=votes.__getitem__, reverse=True)[:2]
-    if votes[best] == votes[runner_up] > 0:
-        raise InputError(
-            f"{path} splits into columns at {best!r} as well as at {runner_up!r}. Add a header "
-            f"row, or a first line that names the separator: sep={best}"
+            f"--columns takes two different names or numbers from 1, not {','.join(texts)!r}."
         )
-    return best
+    return wanted
 
 
-def _usual_width(rows: list[_Row]) -> tuple[int, float]:
-    """The commonest number of cells, other than one, and the share of the rows that have it."""
-    widths = Counter(len(row.cells) for row in rows if len(row.cells) > 1)
-    width, count = widths.most_common(1)[0] if widths else (1, 0)
-    return width, count / max(1, len(rows))
+class _Table:
+    """The first rows of a file, which tell where its header and its two sides are."""
 
+    def __init__(self, name: str, rows: list[Row], languages: tuple[str, str] | None) -> None:
+        self.name, self.languages = name, languages
+        self.rows = [row for row in rows if len(row.cells) > 1]  # a title has one cell
+        if not self.rows:
+            raise InputError(
+                f"{name} has only one column. Cells are separated by tabs or, in a file whose name "
+                "ends in .csv, by commas or semicolons."
+            )
+        self.usual_width = Counter(len(row.cells) for row in self.rows).most_common(1)[0][0]
 
-def _find_columns(
-    path: StrPath, rows: list[_Row], wanted: list[str]
-) -> tuple[_Row | None, list[int]]:
-    """The header row, if there is one, and where the two columns are."""
-    width, top = max(len(row.cells) for row in rows), rows[:_HEADER_ROWS]
-    if width < 2:
+    def header(self, wanted: list[str | int] | None, has_header: bool | None) -> Row | None:
+        names = [column for column in wanted or () if isinstance(column, str)]
+        if names and has_header is False:
+            raise InputError("With --no-header, --columns takes numbers.")
+        if names:
+            return self._row_with(names)
+        if has_header is not None:
+            return self.rows[0] if has_header else None
+        for index, row in enumerate(self.rows[:_HEADER_ROWS]):
+            if self._names_the_languages(row) or self._is_surely_a_header(row, index):
+                if index and (index > 2 or row.line == self.rows[index - 1].line + 1):
+                    raise InputError(
+                        f"{self.name}, line {row.line}, reads like a header, but the lines above "
+                        "it read like pairs. If it is one, give its names with --columns. If not, "
+                        "pass --no-header."
+                    )
+                return row  # any row above is a title, which an empty one sets off
+        return None
+
+    def places(self, header: Row | None, wanted: list[str | int] | None) -> list[int]:
+        names = [fold(cell) for cell in header.cells] if header else []
+        if wanted is None:
+            return self._default_places(header)
+        if twice := [c for c in wanted if isinstance(c, str) and names.count(fold(c)) > 1]:
+            raise InputError(f"{self.name} has two columns named {twice[0]!r}. Give numbers.")
+        places = [names.index(fold(c)) if isinstance(c, str) else c for c in wanted]
+        if places[0] == places[1]:
+            raise InputError(f"--columns names column {places[0] + 1} of {self.name} twice.")
+        if max(places) >= (width := max(len(row.cells) for row in self.rows)):
+            raise InputError(
+                f"{self.name} has {width} columns, so there is no column {max(places) + 1}."
+            )
+        return places
+
+    def _row_with(self, names: list[str]) -> Row:
+        for row in self.rows[:_HEADER_ROWS]:
+            if set(map(fold, names)) <= set(map(fold, row.cells)):
+                return row
         raise InputError(
-            f"{path} has only one column. Cells are separated by tabs or, in a file whose name "
-            "ends in .csv, by commas or semicolons."
+            f"{self.name} has no header with the columns {' and '.join(map(repr, names))}. "
+            f"{self._shown(self.rows[0])}"
         )
-    if all(column.isdecimal() for column in wanted):
-        places = [int(column) - 1 for column in wanted]
-        if max(places) >= width:
+
+    def _names_the_languages(self, row: Row) -> bool:
+        if row is not self.rows[0] or self.languages is None:
+            return False
+        return headers.by_language(row.cells, self.languages, self.name) is not None
+
+    def _is_surely_a_header(self, row: Row, index: int) -> bool:
+        if not headers.names_two_sides(row.cells):
+            return False
+        if headers.may_be_words(row.cells) and not (index or self.languages):
             raise InputError(
-                f"{path} has {width} columns, so there is no column {max(places) + 1}."
+                f"{self.name} may start with a header or with a pair. {self._shown(row)} Pass "
+                "--header or --no-header."
             )
-        return _guess_header(path, top, places), places
+        return not headers.may_be_words(row.cells)
 
-    for row in top:
-        names = [_fold(cell) for cell in row.cells]
-        if all(column.isdecimal() or _fold(column) in names for column in wanted):
-            if twice := [column for column in wanted if names.count(_fold(column)) > 1]:
-                raise InputError(
-                    f"{path} has two columns named {twice[0]!r}. Give numbers instead."
-                )
-            return row, [int(c) - 1 if c.isdecimal() else names.index(_fold(c)) for c in wanted]
-    first = next(row for row in rows if len(row.cells) > 1)
-    raise InputError(
-        f"{path} has no header with the columns {wanted[0]!r} and {wanted[1]!r}. Line {first.line} "
-        f"holds: {', '.join(f'{cell[:40]!r}' for cell in first.cells[:10])}."
-    )
-
-
-def _guess_header(path: StrPath, rows: list[_Row], places: list[int]) -> _Row | None:
-    for index, row in enumerate(rows):
-        if not _reads_like_a_header(row, places):
-            continue
-        if sum(len(above.cells) > 1 for above in rows[:index]) > 1:  # more than a title could be
+    def _default_places(self, header: Row | None) -> list[int]:
+        names = header.cells if header else []
+        if self.languages and (places := headers.by_language(names, self.languages, self.name)):
+            return places
+        if places := headers.by_role(names):
+            return places
+        labels = [headers.label(name) for name in names]
+        if header and self.languages and sum(isinstance(x, Language) for x in labels) > 1:
             raise InputError(
-                f"{path}, line {row.line}, reads like a header, but the lines above it read "
-                "like pairs. If it is one, give its names with --columns. If not, add a header row."
+                f"{self.name} does not have one column for each of {','.join(self.languages)}. "
+                f"{self._shown(header)} Choose two with --languages or --columns."
             )
-        return row
-    return None
+        if self.usual_width > 2 and self._starts_with_others(names):
+            raise InputError(
+                f"The first two columns of {self.name} are not both text to translate. "
+                f"{self._shown(header or self.rows[0])} Choose two with --columns."
+            )
+        return [0, 1]
 
+    def _starts_with_others(self, names: list[str]) -> bool:
+        """Whether one of the first two columns holds ids, or the header names others as sides."""
+        below = self.rows[1:] or self.rows
+        has_ids = any(all(_ID.fullmatch(row.cells[place]) for row in below) for place in (0, 1))
+        first = [name for name in names[:2] if fold(name) != "id"]  # Indonesian's code, too
+        return has_ids or (headers.names_two_sides(names) and not headers.names_two_sides(first))
 
-def _reads_like_a_header(row: _Row, places: list[int]) -> bool:
-    def is_label(cell: str) -> bool:
-        words = re.findall(r"[^\W\d_]+", cell)
-        return 0 < len(words) <= 3 and _HEADER_WORDS.issuperset(words) and cell[-1] not in ".!?"
-
-    cells = {_fold(row.cells[place]) for place in places if place < len(row.cells)}
-    return len(cells) == 2 and all(map(is_label, cells))
-
-
-def _fold(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).casefold().split())
+    def _shown(self, row: Row) -> str:
+        return f"Line {row.line} holds: {headers.listed(row.cells)}."

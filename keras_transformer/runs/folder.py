@@ -104,6 +104,11 @@ class RunFolder:
             )
         return config
 
+    @property
+    def splits_by_source(self) -> bool:
+        """Whether training here keeps the validation sources out of its corpus."""
+        return not self.is_run or migration.splits_by_source(self.read_config())
+
     def read_vocabulary(self) -> Vocabulary:
         config, found = self.read_config(), tokenizer_digests(self.path)
         for name in TOKENIZERS:

@@ -60,6 +60,11 @@ def check_tokenizers(config: Config, folder: Path, saved_models: Path) -> None:
         )
 
 
+def splits_by_source(config: Config) -> bool:
+    """Format 1 held pairs out whatever their source, and a run goes on with those that it had."""
+    return config.first_format_version != 1
+
+
 def upgrade_model(model: keras.Model, config: Config, vocabulary: Vocabulary) -> keras.Model:
     """The model of a run, however old. The classes' `from_config` has met their own options."""
     return model

@@ -9,6 +9,7 @@ import keras
 import pydantic
 from pydantic import Field, PositiveInt
 
+from keras_transformer.data.languages import parse_pair
 from keras_transformer.errors import InputError
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from keras_transformer.models.base import TranslationModel
@@ -26,6 +27,10 @@ MODELS: dict[str, type[TranslationModel]] = {
 }
 
 
+def _two_codes(languages: str) -> str:
+    return ",".join(parse_pair(languages)).lower().replace("_", "-")
+
+
 class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     """How to train; docs/settings.md explains each setting.
 
@@ -38,6 +43,10 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     vocabulary_size: _VocabularySize = 8000
     target_vocabulary_size: _VocabularySize | None = None
     max_length: Annotated[int, Field(ge=2, le=4096)] = 256
+    languages: Annotated[str, pydantic.AfterValidator(_two_codes)] | None = None
+    deduplicate: bool = False
+    drop_copies: bool = False
+    drop_unequal: bool = False
     batch_tokens: _Tokens = 2240
     micro_batch_tokens: _Tokens | None = None
     optimizer: Literal["muon", "adam", "sgd"] = _OPTIMIZER["optimizer"]

@@ -44,6 +44,8 @@ class Facts:
         several_sentences: The share of the texts that have more than one sentence.
         pairs_are_prose: Whether the pairs of a run look like translations, sentence by sentence.
         needs_prefix: Whether the model does many tasks, and is told which by a prefix, as T5 is.
+        target_language: The code of the targets' language, where a run was told it.
+        source_language: The same for its sources.
     """
 
     usual_length: int | None = None
@@ -53,6 +55,8 @@ class Facts:
     several_sentences: float | None = None
     pairs_are_prose: bool | None = None
     needs_prefix: bool | None = None
+    source_language: str | None = None
+    target_language: str | None = None
 
 
 def decide_prose(source: "Tokenizer", target: "Tokenizer", prose: bool | None = None) -> bool:

@@ -1,4 +1,4 @@
-"""Learning a SentencePiece model, and keeping notes in its file."""
+"""Learning a SentencePiece model, adding pieces to one, and keeping notes in its file."""
 
 import io
 import json
@@ -48,6 +48,30 @@ def learn(texts: Iterable[str], vocabulary_size: int) -> bytes:
             else f"No vocabulary of {vocabulary_size} pieces could be learned: {error}"
         ) from error
     return model.getvalue()
+
+
+def missing_characters(model: bytes, texts: Iterable[str]) -> list[str]:
+    """The characters of `texts`, as the model normalises them, that it has no piece for."""
+    if ModelProto.FromString(model).trainer_spec.byte_fallback:
+        return []
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
+    characters: set[str] = set()
+    for text in texts:
+        line = " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").splitlines())
+        characters.update(pieces.normalize(line.replace("\t", " ")))
+    return sorted(c for c in characters if pieces.piece_to_id(c) == pieces.unk_id())
+
+
+def with_pieces(model: bytes, pieces: Iterable[str], first_id: int) -> bytes:
+    """The model with more pieces, from `first_id` on. Ids that are skipped spell nothing."""
+    proto, kinds = ModelProto.FromString(model), ModelProto.SentencePiece
+    rarest = min(piece.score for piece in proto.pieces)
+    for index in range(len(proto.pieces), first_id):
+        proto.pieces.add(piece=f"<spare_{index}>", type=kinds.CONTROL)
+    for piece in pieces:
+        proto.pieces.add(piece=piece, score=rarest, type=kinds.NORMAL)
+    proto.trainer_spec.vocab_size = len(proto.pieces)
+    return bytes(proto.SerializeToString())
 
 
 def with_notes(model: bytes, notes: dict[str, Any]) -> bytes:

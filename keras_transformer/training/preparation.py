@@ -1,65 +1,33 @@
-"""From pairs to all that the first update needs: the split, the vocabulary and the model."""
+"""From a corpus to all that the first update needs: the vocabulary, the ids and the model."""
 
+import dataclasses
 import os
-from collections.abc import Iterable
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.data.corpus import Corpus
-from keras_transformer.data.shards import Pair, Shards
+from keras_transformer.data.corpus import SAMPLE_PAIRS, Corpus
+from keras_transformer.data.shards import Shards
 from keras_transformer.decoding.shortlist import Lexicon, learn_lexicon
 from keras_transformer.errors import InputError
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.progress import bar, notice
 from keras_transformer.runs import Run, Vocabulary
 from keras_transformer.runs.settings import Recipe, Settings
+from keras_transformer.text import vocabulary_file
+from keras_transformer.text.facts import record_pairs
 from keras_transformer.text.tokenizer import Tokenizer
-
-
-def read_corpus(
-    pairs: Iterable[Pair],
-    validation_pairs: Iterable[Pair] | None,
-    recipe: Recipe,
-    folder: Path | None,
-) -> tuple[Corpus, list[Pair], dict[str, str | None]]:
-    """The training corpus, the validation pairs, and a digest of each."""
-    given = (
-        None
-        if validation_pairs is None
-        else _read("validation data", validation_pairs, recipe, folder)
-    )
-    corpus = _read("corpus", pairs, recipe, folder)
-    digests = {"training": corpus.digest, "validation": given.digest if given else None}
-    if given:
-        return corpus, list(given), digests
-    if len(corpus) < 2:
-        raise InputError("The corpus has only 1 pair, so none can be held out for validation.")
-    return (
-        corpus,
-        corpus.hold_out(min(recipe.max_validation_pairs, max(1, len(corpus) // 20))),
-        digests,
-    )
-
-
-def _read(name: str, pairs: Iterable[Pair], recipe: Recipe, folder: Path | None) -> Corpus:
-    corpus = Corpus(pairs, seed=recipe.seed, folder=folder)
-    if not corpus:
-        detail = (
-            f"all {corpus.read:,} pairs have an empty side" if corpus.read else "it has no pairs"
-        )
-        raise InputError(f"The {name} is empty: {detail}.")
-    if corpus.empty and name != "corpus":
-        notice(f"Dropped {corpus.empty:,} validation pairs with an empty side.")
-    return corpus
+from keras_transformer.training import growth
+from keras_transformer.training.cleaning import Split
 
 
 def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Vocabulary:
-    """New tokenizers, or the parent's, and a shortlist for this corpus."""
+    """New tokenizers, or the parent's grown to spell this corpus; and a shortlist for it."""
     sources, targets = zip(*corpus.sample(), strict=True)
     if parent is not None:
-        vocabulary = parent.vocabulary
+        vocabulary = _grown(parent, corpus)
     elif recipe.target_vocabulary_size:
         vocabulary = Vocabulary(
             Tokenizer.train(sources, recipe.vocabulary_size),
@@ -67,6 +35,7 @@ def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Voca
         )
     else:
         vocabulary = Vocabulary(Tokenizer.train(sources + targets, recipe.vocabulary_size))
+    vocabulary = _with_facts(vocabulary, corpus, recipe, fine_tuning=parent is not None)
     source, target = vocabulary.tokenizers
     sizes = source.vocabulary_size, target.vocabulary_size
     pairs = zip(
@@ -74,9 +43,50 @@ def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Voca
     )
     lexicon = learn_lexicon(pairs, sizes)
     if known := vocabulary.lexicon:  # the parent's, which covers words that this corpus lacks
-        likely = np.hstack([known.likely, lexicon.likely])
+        added = (0, sizes[0] - len(known.likely)), (0, 0)
+        likely = np.hstack([np.pad(known.likely, added, "edge"), lexicon.likely])
         lexicon = Lexicon(likely, np.union1d(known.commonest, lexicon.commonest))
     return vocabulary._replace(lexicon=lexicon)
+
+
+def _grown(parent: Run, corpus: Corpus) -> Vocabulary:
+    """Two tokenizers that share a matrix, as Marian's do, get the same pieces."""
+    source, target = parent.vocabulary.tokenizers
+    missing = [
+        vocabulary_file.missing_characters(tokenizer.model, map(itemgetter(side), corpus))
+        for side, tokenizer in enumerate((source, target))
+    ]
+    if not (characters := sorted({*missing[0], *missing[1]})):
+        return parent.vocabulary
+    notice(f"Added pieces for {len(characters):,} characters: {''.join(characters[:60])!r}")
+    sizes = parent.model.vocabulary_size, parent.model.target_vocabulary_size
+    if sizes[1] is None:
+        missing, sizes = [characters, characters], (sizes[0], sizes[0])
+    grown = [
+        growth.with_characters(tokenizer, added, size) if added else tokenizer
+        for tokenizer, added, size in zip((source, target), missing, sizes, strict=True)
+    ]
+    return Vocabulary(grown[0], None if target is source else grown[1], parent.vocabulary.lexicon)
+
+
+def _with_facts(
+    vocabulary: Vocabulary, corpus: Corpus, recipe: Recipe, fine_tuning: bool
+) -> Vocabulary:
+    source, target = vocabulary.tokenizers
+    before, pairs = source.facts, corpus.pairs(corpus.choose(SAMPLE_PAIRS))
+    facts = record_pairs(pairs, source, target)[0].facts
+    if fine_tuning:  # a model does not forget the lengths that it knew, recorded or not
+        facts = dataclasses.replace(
+            before,
+            longest=before.longest and max(before.longest, facts.longest or 0),
+            longest_output=max(before.longest_output or 0, facts.longest_output or 0),
+            pairs_are_prose=facts.pairs_are_prose,
+        )
+    if recipe.languages:
+        first, second = recipe.languages.split(",")
+        facts = dataclasses.replace(facts, source_language=first, target_language=second)
+    separate = None if target is source else target.replace(facts=facts)
+    return Vocabulary(source.replace(facts=facts), separate, vocabulary.lexicon)
 
 
 def longest_pair(recipe: Recipe, model: TranslationModel) -> int:
@@ -85,32 +95,26 @@ def longest_pair(recipe: Recipe, model: TranslationModel) -> int:
 
 
 def tokenize(
-    corpus: Corpus,
+    split: Split,
     vocabulary: Vocabulary,
     model: TranslationModel,
     recipe: Recipe,
     folder: Path | None,
 ) -> Shards:
-    max_length = longest_pair(recipe, model)
-    pairs = bar("Tokenising", unit="pairs", iterable=corpus)
+    """The corpus as ids. This also reports what became of its pairs."""
+    corpus, length_limit = split.corpus, longest_pair(recipe, model)
     shards = Shards(
-        pairs,
+        bar("Tokenising", unit="pairs", iterable=corpus),
         vocabulary.tokenizers,
         packed=model.takes_packed_batches,
-        max_length=max_length,
+        max_length=length_limit,
         folder=folder,
     )
-    held_out = corpus.read - corpus.empty - len(corpus)
     source, target = next(iter(corpus))
-    lines = [
-        f"Read {corpus.read:,} pairs, and kept {shards.pairs:,} for training.",
-        corpus.empty and f"Dropped {corpus.empty:,} with an empty side.",
-        shards.too_long
-        and f"Dropped {shards.too_long:,} longer than `max_length` ({max_length} pieces).",
-        held_out and f"Held out {held_out:,} for validation, since no validation pairs were given.",
-        f"Example: {source!r:.200} -> {target!r:.200}",
-    ]
-    notice("\n  ".join(line for line in lines if line))
+    lines = [f"Read {corpus.read:,} pairs, and kept {shards.pairs:,} for training.", *split.report]
+    if shards.too_long:
+        lines += [f"Dropped {shards.too_long:,} longer than `max_length` ({length_limit} pieces)."]
+    notice("\n  ".join([*lines, f"Example: {source!r:.200} -> {target!r:.200}"]))
     return shards
 
 
@@ -129,12 +133,14 @@ def build_model(
             "end_id": target.end_id,
         }
     )
+    for key, tokenizer in (("vocabulary_size", source), ("target_vocabulary_size", target)):
+        config[key] = config[key] and max(config[key], tokenizer.vocabulary_size)
     try:
         model = settings.model_class(**{**config, **settings.model, "dtype": dtype})
     except ValueError as error:
         raise InputError(f"These settings make no model. {error}") from error
     if parent:
-        model.set_weights(parent.model.get_weights())
+        growth.copy_weights(parent.model, model, vocabulary.tokenizers)
     return model
 
 

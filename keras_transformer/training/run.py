@@ -22,7 +22,7 @@ from keras_transformer.runs.config import Digests
 from keras_transformer.runs.names import weights_digest
 from keras_transformer.runs.progress import Progress
 from keras_transformer.runs.settings import EXPORT_KEYS, Recipe, Settings, resolve
-from keras_transformer.training import preparation
+from keras_transformer.training import cleaning, preparation
 from keras_transformer.training.devices import (
     Cluster,
     choose_precision,
@@ -63,22 +63,27 @@ def train(
         resuming = folder.is_run
         chosen = _choose_settings(folder, preset, settings or {}, parent)
         recipe, scratch = chosen.recipe, folder.path if cluster.is_chief else None
-        corpus, held_out, found = preparation.read_corpus(pairs, validation_pairs, recipe, scratch)
-        digests = Digests(**found, parent=weights_digest(parent.model) if parent else None)
+        by_source = folder.splits_by_source
+        split = cleaning.split(pairs, validation_pairs, recipe, scratch, by_source=by_source)
+        digests = Digests(**split.digests, parent=weights_digest(parent.model) if parent else None)
         if resuming:
             folder.require_same_run(chosen, digests, parent_folder)
             vocabulary = folder.read_vocabulary()
             if _conclude(folder, chosen, cluster):
                 return
         else:
-            vocabulary = preparation.learn_vocabulary(corpus, recipe, parent)
+            vocabulary = preparation.learn_vocabulary(split.corpus, recipe, parent)
             preparation.require_memory(chosen, vocabulary)
 
         # This copy validates. The one that trains may be spread over devices.
         model = preparation.build_model(chosen, vocabulary, parent, "float32")
-        shards = preparation.tokenize(corpus, vocabulary, model, recipe, scratch)
+        shards = preparation.tokenize(split, vocabulary, model, recipe, scratch)
+        if not resuming and "max_length" not in (settings or {}):
+            shards.require_few_too_long()
         trainer, batches = make_trainer(chosen, vocabulary, parent, shards, cluster)
-        validation = Validation(saved_model.graph_of(Run(model, vocabulary)), held_out, recipe)
+        validation = Validation(
+            saved_model.graph_of(Run(model, vocabulary)), split.validation, recipe
+        )
         steps = total_steps(recipe, batches)
         if cluster.is_chief and resuming:
             folder.update_config(settings=chosen.flat(), total_steps=steps, exported_step=None)

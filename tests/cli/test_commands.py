@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -28,6 +29,7 @@ def test_help_imports_neither_keras_nor_tensorflow():
     code += "print({'keras', 'tensorflow', 'numpy'} & set(sys.modules))"
     assert python(code) == "set()\n"
     assert "translate" in cli("--help").stdout
+    assert re.fullmatch(r"keras-transformer \d+\.\d+\S*\n", cli("--version").stdout)
 
 
 def test_a_mistake_is_one_line_and_status_2(tmp_path):
@@ -43,6 +45,9 @@ def test_a_mistake_is_one_line_and_status_2(tmp_path):
         ("--source two --target three", "two has 2 lines but three has 3"),
         ("--source two --target latin", "latin, line 2, is not UTF-8"),
         ("--source empty --target empty", "corpus is empty"),
+        ("--source two --source two --target two", "as many files of targets"),
+        ("--dataset demo --config two --config two", "--config is given more than once"),
+        ("--pairs two --pairs gone.xlsx", "TSV, CSV, TMX"),
         ("--source two", "--source needs --target"),
         ("--dataset demo --pairs two", "Give one of"),
         ("--dataset demo --set dropuot=0", "Did you mean `dropout`"),
@@ -66,6 +71,17 @@ def test_train_names_the_cause(invoke, tmp_path, arguments, message):
         (tmp_path / name).write_bytes(content)
     assert message in invoke("train", "--out", "run", *arguments.split())
     assert not (tmp_path / "run").exists()
+
+
+def test_train_reads_every_file_that_it_is_given(invoke, tmp_path, monkeypatch):
+    (tmp_path / "a.csv").write_text("de,en\nHund,dog\n")
+    (tmp_path / "b.jsonl").write_text('{"translation": {"de": "Katze", "en": "cat"}}')
+    monkeypatch.setattr(
+        "keras_transformer.train", lambda pairs, _, **options: print([*pairs], options["settings"])
+    )
+    flags = "--pairs a.csv --pairs b.jsonl --languages en,de --out run"
+    expected = "[('dog', 'Hund'), ('cat', 'Katze')] {'languages': 'en,de'}\n"
+    assert invoke("train", *flags.split()) == expected
 
 
 def test_each_answer_arrives_in_utf8_while_the_input_is_open(demo_run, translator, unseen):
@@ -134,7 +150,7 @@ def test_export_adds_the_next_version(invoke, demo_run, tmp_path):
     assert sorted(path.name for path in (tmp_path / "served").iterdir()) == ["10", "9"]
     assert "is a run" in invoke("export", demo_run, "--out", demo_run)
     invoke(
-        "export", demo_run, "--out", "engine", "--format", "ctranslate2", "--quantization", "int8"
+        "export", "served", "--out", "engine", "--format", "ctranslate2", "--quantization", "int8"
     )
     assert (tmp_path / "engine" / "model.bin").exists()
 

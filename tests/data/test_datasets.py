@@ -24,7 +24,8 @@ def test_the_demo_task_reorders_and_its_splits_share_nothing():
 def test_held_out_pairs_leave_the_corpus_and_its_sample():
     pairs = [(f"a{n}", f"b{n}") for n in range(50)]
     corpus = Corpus(pairs)
-    held_out = corpus.hold_out(5)
+    held_out = list(corpus.pairs(held := corpus.choose_by_source(5)))
+    corpus.drop(held)
     assert len(held_out) == 5 and sorted([*corpus, *held_out]) == sorted(pairs)
     assert sorted(corpus.sample()) == sorted(corpus)
 

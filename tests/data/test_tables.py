@@ -69,11 +69,53 @@ def test_tsv_needs_no_header_and_its_quotes_are_text(tmp_path, name):
     assert read(tmp_path, name, TSV + '"open\tquote\tcredit\n') == [*PAIRS, ('"open', "quote")]
 
 
-@pytest.mark.parametrize("text", ['"Say ""no""."\tNein\n', '"Go"\t"Geh"\n'])
-def test_tsv_with_a_spreadsheets_quotes_gets_a_notice_whose_advice_works(tmp_path, capsys, text):
-    assert read(tmp_path, "a.tsv", text * 2)[0][0].startswith('"')
-    assert capsys.readouterr().err.count("line 1, has the quotes of a spreadsheet") == 1
-    assert read(tmp_path, "a.csv", text)[0] in [('Say "no".', "Nein"), ("Go", "Geh")]
+@pytest.mark.parametrize(
+    ("text", "pairs"),
+    [
+        ('"He said ""hi"""\tHallo\n', [('He said "hi"', "Hallo")]),
+        (
+            "a\tb\n" * 500 + '"One\ntwo"\t"Eins\nzwei"\n',
+            [("a", "b")] * 500 + [("One two", "Eins zwei")],
+        ),
+        ('"Go"\t"Geh"\n"Run"\t"Lauf"\n', [("Go", "Geh"), ("Run", "Lauf")]),
+        ('"a, b"\t"c, d"\ne\t"f, g"\n', [("a, b", "c, d"), ("e", "f, g")]),
+    ],
+    ids=["doubled", "line break", "every cell", "cells with commas"],
+)
+def test_tsv_as_a_spreadsheet_saves_it(tmp_path, text, pairs):
+    assert read(tmp_path, "a.tsv", text) == pairs
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"Hi," he said.\t"Hallo", sagte er.\n',
+        '"Go home."\t"Geh heim."\nI went.\tIch ging.\n',
+        '"I came.\t„Ich kam.\nI saw."\tIch sah.“\n',
+        "I\tich\nit\tes\nwe\twir\n",
+        "English\tEnglisch\nGerman\tDeutsch\n",
+        "text\tText\nsource\tQuelle\n",
+    ],
+)
+def test_plain_tsv_keeps_every_pair_and_every_quote(tmp_path, text):
+    assert read(tmp_path, "a.tsv", text) == [tuple(line.split("\t")) for line in text.splitlines()]
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["en-US\tde-DE", "eng\tdeu", "Source text\tTarget text", "영어\t한국어", "text\ttranslation"],
+)
+def test_a_header_names_two_languages_or_a_source_and_a_target(tmp_path, header):
+    text = f"A title\n{header}\nEnglish\tEnglisch\n"
+    assert read(tmp_path, "a.tsv", text) == [("English", "Englisch")]
+
+
+def test_the_flags_settle_what_the_rule_cannot(tmp_path):
+    assert read(tmp_path, "a.tsv", "it\tes\na\tb\n", header=False) == [("it", "es"), ("a", "b")]
+    assert read(tmp_path, "a.tsv", "it\tes\na\tb\n", languages=("es", "it")) == [("b", "a")]
+    assert read(tmp_path, "a.tsv", "left\tright\na\tb\n", header=True) == [("a", "b")]
+    assert read(tmp_path, "a.csv", "id,German,EN\n1,b,a\n", languages=("en", "de")) == [("a", "b")]
+    assert read(tmp_path, "a.csv", "key,target,source\n1,b,a\n") == [("a", "b")]
 
 
 @pytest.mark.parametrize("pair", [("It is cold", "Es ist kalt"), ("No", "No"), ("Hi", "hi")])
@@ -98,7 +140,14 @@ def test_columns_can_come_in_any_order(tmp_path):
         ("a.csv", CLEAN + '"Never closed,Nie\nMore,Mehr\n', None, "line 5, is not valid CSV"),
         ("a.csv", "a,b;c\nd,e;f\n", None, "as well as"),
         ("a.csv", "en,de,de\na,b,c\n", ("en", "de"), "two columns named 'de'"),
-        ("a.tsv", TSV + "It\tEs\tcredit\n", None, "line 4, reads like a header"),
+        ("a.csv", "a, b;c, d\ne, f;g, h\n", None, "as well as"),
+        ("a.csv", CLEAN, ("1", "01"), "two different"),
+        ("a.csv", CLEAN, ("English", 1), "column 1 of .* twice"),
+        ("a.tsv", TSV + "en\tde\n", None, "line 4, reads like a header.*--no-header"),
+        ("a.tsv", "it\tes\nwe\twir\n", None, "--header or --no-header"),
+        ("a.csv", "id,english,german\nkey,a,b\n", None, "'english', 'german'. Choose.*--columns"),
+        ("a.csv", ",english,german\n0,a,b\n", None, "--columns"),
+        ("a.tsv", "12\tGo.\t77\tGeh.\n13\tHi.\t78\tHallo.\n", None, "'Go.', '77'.*--columns"),
         ("a.txt", CLEAN, None, "only one column"),
     ],
 )
