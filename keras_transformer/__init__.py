@@ -14,6 +14,7 @@ from keras_transformer.text import registration as _registration  # noqa: F401
 if TYPE_CHECKING:
     from keras_transformer.data.batches import make_dataset
     from keras_transformer.decoding.beams import beam_search
+    from keras_transformer.decoding.generation import generate
     from keras_transformer.exporting.saved_model import export
     from keras_transformer.text.tokenizer import Tokenizer
     from keras_transformer.training.growth import grow_vocabulary
@@ -27,6 +28,7 @@ _LAZY = {
     "beam_search": "decoding.beams",
     "export": "exporting.saved_model",
     "grow_vocabulary": "training.growth",
+    "generate": "decoding.generation",
     "make_dataset": "data.batches",
     "train": "training.run",
 }
@@ -37,6 +39,7 @@ __all__ = [
     "Translator",
     "beam_search",
     "export",
+    "generate",
     "grow_vocabulary",
     "layers",
     "losses",

@@ -73,3 +73,10 @@ def sorted_batches(path, steps, tokens=2240):
         )
         for batch in spread(batches, steps)
     ]
+
+
+def prompts(job, rows):
+    """Random prompts, with no special id."""
+    import numpy as np
+
+    return np.random.default_rng(0).integers(4, job["vocabulary_size"], (rows, job["prompt"]))

@@ -1,10 +1,12 @@
-"""The best few of a sentence's `K * V` continuations, without sorting them all."""
+"""Choosers: the best few of a sentence's `K * V` continuations, or one that is drawn."""
 
 import math
 
 import tensorflow as tf
 
-from keras_transformer.decoding.steps import Choice, Step
+from keras_transformer.decoding.constraint import Step
+from keras_transformer.decoding.sampling import Sampling, draw
+from keras_transformer.decoding.steps import Choice, gather
 from keras_transformer.models.protocol import Nest
 
 BLOCK = 64
@@ -20,6 +22,24 @@ class Likeliest:
         self, step: Step, state: Nest, following: tf.Tensor, count: tf.Tensor
     ) -> tuple[Choice, Nest]:
         return best_candidates(step.log_probs, following, count), state
+
+
+class Sampled:
+    """A chooser that draws each id. Every sentence must have a beam size of 1."""
+
+    def __init__(self, sampling: Sampling) -> None:
+        self.sampling = sampling
+
+    def initial_state(self, rows: tf.Tensor) -> Nest:
+        return ()
+
+    def choose(
+        self, step: Step, state: Nest, following: tf.Tensor, count: tf.Tensor
+    ) -> tuple[Choice, Nest]:
+        following, position = following[:, 0], tf.shape(step.ids)[2] - 1
+        drawn = draw(following, gather(self.sampling, step.rows), position)[:, None]
+        log_probs = step.log_probs + tf.gather(following, drawn, batch_dims=1)
+        return Choice(log_probs, tf.range(tf.size(step.rows))[:, None], drawn), state
 
 
 def best_candidates(log_probs: tf.Tensor, next_log_probs: tf.Tensor, count: tf.Tensor) -> Choice:

@@ -11,16 +11,10 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_transformer.decoding.candidates import best_candidates
+from keras_transformer.decoding.constraint import Constraint, Step
 from keras_transformer.decoding.phrases import WORD_CHARACTER, Phrases, of_earlier
 from keras_transformer.decoding.search import Limits, Results, Scored, search
-from keras_transformer.decoding.steps import (
-    Choice,
-    Constraint,
-    Step,
-    gather,
-    minus_infinity,
-    seldom,
-)
+from keras_transformer.decoding.steps import Choice, gather, minus_infinity, seldom
 from keras_transformer.models.protocol import Searchable
 
 EXTRA_BEAMS = 4  # for the banks

@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from keras_transformer.decoding.candidates import Likeliest
-from keras_transformer.decoding.steps import Chooser, Constraint, Step, gather, minus_infinity
+from keras_transformer.decoding.constraint import Constraint, Step
+from keras_transformer.decoding.steps import Chooser, gather, minus_infinity
 from keras_transformer.models.protocol import (
-    HasOutputWeights,
     Nest,
     OutputWeights,
     Searchable,
     max_positions,
+    output_weights,
 )
 
 
@@ -89,10 +90,8 @@ def search(
 
 def every_id(model: Searchable) -> Scored | None:
     """The whole vocabulary, where a model tells it before the first step."""
-    if not isinstance(model, HasOutputWeights):
-        return None
-    weights = model.output_weights()
-    return Scored(tf.range(tf.shape(weights[0])[1]), weights)
+    weights = output_weights(model)
+    return Scored(tf.range(tf.shape(weights[0])[1]), weights) if weights else None
 
 
 def default_length_cap(model: Searchable, source_ids: tf.Tensor) -> tf.Tensor:

@@ -1,7 +1,7 @@
-"""The two steps of the search that a caller can replace: constraining and choosing.
+"""The choosing step of the search, which a caller can replace, and helpers for writing steps.
 
 `A` is the number of sentences that are still being searched. Like a model's, the `state` of a
-constraint or a chooser has a row for each hypothesis, `A * K` in all.
+chooser has a row for each hypothesis, `A * K` in all.
 """
 
 import math
@@ -10,19 +10,10 @@ from typing import NamedTuple, Protocol, TypeVar
 
 import tensorflow as tf
 
+from keras_transformer.decoding.constraint import Step
 from keras_transformer.models.protocol import Nest
 
 Value = TypeVar("Value")
-
-
-class Step(NamedTuple):
-    """Where the search stands."""
-
-    rows: tf.Tensor  # (A,) the sentences' places in the batch
-    ids: tf.Tensor  # (A, K, position + 1), from the start id on
-    log_probs: tf.Tensor  # (A, K); minus infinity where a beam is empty
-    room: tf.Tensor  # (A, 1) how many more ids the length cap allows, this step's included
-    vocabulary: tf.Tensor  # (V,) the ids that are scored, in rising order
 
 
 class Choice(NamedTuple):
@@ -31,19 +22,6 @@ class Choice(NamedTuple):
     log_probs: tf.Tensor
     parents: tf.Tensor  # among all A * K
     indices: tf.Tensor  # in `Step.vocabulary`
-
-
-class Constraint(Protocol):
-    """Rules out some continuations."""
-
-    def initial_state(self, rows: tf.Tensor) -> Nest:
-        """The state of one empty hypothesis for each of `rows`."""
-
-    def rule_out(self, step: Step, state: Nest) -> tf.Tensor:
-        """Minus infinity for what may not follow, else 0: three axes that fit `(A, K, V)`."""
-
-    def advance(self, state: Nest, token_ids: tf.Tensor) -> Nest:
-        """The states after `token_ids` `(A * K,)`, given those of their parents."""
 
 
 class Chooser(Protocol):

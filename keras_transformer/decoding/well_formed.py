@@ -3,7 +3,8 @@
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.decoding.steps import Step, minus_infinity, seldom
+from keras_transformer.decoding.constraint import Step
+from keras_transformer.decoding.steps import minus_infinity, seldom
 from keras_transformer.models.protocol import Nest
 from keras_transformer.text.tokenizer import Tokenizer
 

@@ -36,6 +36,31 @@ class Searchable(Protocol):
 
 
 @runtime_checkable
+class Continuable(Protocol):
+    """A language model, which continues a prompt. It need not have any special id."""
+
+    pad_id: int | None
+    end_id: int | None
+
+    def empty_cache(self, batch_size: Tensor, length: Tensor, /) -> Nest:
+        """A cache for `length` tokens, which keeps its shapes."""
+
+    def next_logits(self, ids: Tensor, position: Tensor, cache: Nest, /) -> tuple[Tensor, Nest]:
+        """The logits `(B, V)` that follow the last of `ids` `(B, T)`, and the next cache.
+
+        `position` `(B,)` is the first id's. An id at a negative position is padding.
+        """
+
+
+@runtime_checkable
+class HasFixedState(Protocol):
+    """Optional for a `Searchable`: lets `generate` compile its loop."""
+
+    def fixed_state(self, memory: Nest, length: Tensor, /) -> Nest:
+        """As `initial_state(memory, 1)`, in shapes that stay the same for `length` steps."""
+
+
+@runtime_checkable
 class HasOutputWeights(Protocol):
     """Optional: lets decoding prepare the output matrix once, or score some of its ids only.
 
@@ -43,7 +68,10 @@ class HasOutputWeights(Protocol):
     """
 
     def output_weights(self, ids: Tensor | None = None, /) -> OutputWeights:
-        """The weights that turn the decoder's output into the logits of `ids`, or of every id."""
+        """The weights that turn the decoder's output into the logits of `ids`, or of every id.
+
+        They are `()` where the model does not end in such a product.
+        """
 
 
 @runtime_checkable
@@ -53,5 +81,36 @@ class HasMaxPositions(Protocol):
     max_positions: int | None
 
 
+@runtime_checkable
+class HasMaxSourceLength(Protocol):
+    """Optional: the longest source, where that is not `max_positions`."""
+
+    max_source_length: int | None
+
+
+@runtime_checkable
+class HasVocabulary(Protocol):
+    """Optional: lets decoding refuse an input's id that the model lacks."""
+
+    vocabulary_size: int | None
+
+
+@runtime_checkable
+class HasSourceDim(Protocol):
+    """Optional: tells features from ids. Without it, rows of whole numbers are ids."""
+
+    source_dim: int | None  # the width of the features, or None for ids
+
+
+def output_weights(model: object, ids: Tensor | None = None) -> OutputWeights:
+    return model.output_weights(ids) if isinstance(model, HasOutputWeights) else ()
+
+
 def max_positions(model: object) -> int | None:
     return model.max_positions if isinstance(model, HasMaxPositions) else None
+
+
+def max_source_length(model: object) -> int | None:
+    if isinstance(model, HasMaxSourceLength):
+        return model.max_source_length
+    return max_positions(model)

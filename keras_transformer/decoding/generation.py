@@ -1,0 +1,201 @@
+"""`generate`: sampling from any model, on any backend."""
+
+import functools
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+from keras import ops
+
+from keras_transformer._common import Tensor
+from keras_transformer.decoding import inputs as reading
+from keras_transformer.decoding.compiling import compile_function, step_by_step
+from keras_transformer.decoding.kept import kept
+from keras_transformer.decoding.sampling import Sampling
+from keras_transformer.decoding.writing import Stops, Written, continue_prompts, write_targets
+from keras_transformer.models.adapters import Adapter
+from keras_transformer.models.base import TranslationModel
+from keras_transformer.models.protocol import (
+    Continuable,
+    HasFixedState,
+    max_positions,
+    max_source_length,
+)
+
+_SHORTEST = 32  # lengths are rounded up to this, or to a power of two beyond it
+_ROW_STEP = 64  # rows are rounded up to a power of two, or beyond this to its multiples
+
+
+def generate(
+    model: Any,
+    inputs: Any,
+    *,
+    max_length: int,
+    temperature: float = 1.0,
+    top_k: int | None = None,
+    top_p: float | None = None,
+    seed: int | None = None,
+    start_id: int | reading.Auto = "auto",
+    end_id: int | reading.Auto | None = "auto",
+) -> Tensor:
+    """Draw what follows each prompt, or a target for each source. Each row draws by itself.
+
+    Args:
+        model: A language model or a translator: one of ours, any Keras model from ids or from
+            `(source, target_ids)` to logits, or any object that follows `models.protocol`.
+        inputs: Prompts or sources: padded ids, lists of ids, or a batch of features. A prompt is
+            used as it is, so it begins with the start id, if any, and has no end id.
+        max_length: The most ids to write.
+        temperature: Divides the logits. 0 takes the likeliest id.
+        top_k: Draw from the `top_k` likeliest ids only.
+        top_p: Of those, draw from the fewest that hold this share of the probability.
+        seed: Makes the draws repeatable.
+        start_id: What a target begins with. By default the model's own, or else 2.
+        end_id: What ends a row, or None for nothing. By default the model's own, or else 3.
+
+    Returns:
+        The new ids, `(B, at most max_length)`, padded after the end id. A model with no pad id
+        repeats the end id.
+    """
+    max_length = reading.whole_number("max_length", max_length, 1)
+    rows = reading.read_rows("inputs", inputs)
+    sampling = _sampling(len(rows), temperature, top_k, top_p, seed)
+    decoded = reading.adapted(model, rows, start_id, end_id)
+    compiled = _has_fixed_shapes(decoded)
+    function: Callable[..., Written]
+    if isinstance(decoded, Continuable):
+        function, (batch, first) = _continue, _prompts(rows, decoded, max_length)
+    else:
+        function, (batch, first) = _translate, _sources(rows, decoded, start_id)
+        max_length = min(max_length, max_positions(decoded) or max_length)
+    end = decoded.end_id if end_id == "auto" else end_id
+
+    def make() -> Any:
+        bound = functools.partial(function, decoded, compiled)
+        return (
+            compile_function(bound, decoded, _suits_xla(decoded))
+            if compiled
+            else step_by_step(bound)
+        )
+
+    # Every option is a tensor and every size is rounded up, so few calls need a new program.
+    count = len(rows)
+    rounded = min(_power_of_two(count), math.ceil(count / _ROW_STEP) * _ROW_STEP)
+    caps, ends = np.full(count, max_length, "int32"), np.int32(-1 if end is None else end)
+    repeated = np.arange(rounded if _compiles(compiled) else count) % count
+    arguments = keras.tree.map_structure(
+        lambda x: ops.convert_to_tensor(x[repeated]), (batch, first, caps, sampling)
+    )
+    program = kept(model, ("generate", id(decoded)), make)
+    written = program(_rounded_length(max_length), ops.convert_to_tensor(ends), *arguments)
+    ids, lengths, _, finite = (ops.convert_to_numpy(x)[:count] for x in written)
+    if not finite.all():
+        raise ValueError(f"The model gave NaN for row {finite.argmin()}. Check its weights.")
+    return ops.convert_to_tensor(ids[:, : lengths.max()])
+
+
+def _continue(
+    model: Continuable,
+    compiled: bool,
+    size: int,
+    end_id: Tensor,
+    prompts: Tensor,
+    lengths: Tensor,
+    caps: Tensor,
+    sampling: Sampling,
+) -> Written:
+    return continue_prompts(model, prompts, lengths, caps, sampling, end_id=end_id, size=size)
+
+
+def _translate(
+    model: Any,
+    compiled: bool,
+    size: int,
+    end_id: Tensor,
+    source: Tensor,
+    start_ids: Tensor,
+    caps: Tensor,
+    sampling: Sampling,
+) -> Written:
+    return write_targets(model, source, start_ids, Stops(caps, end_id, size), sampling, compiled)
+
+
+def _sampling(count: int, temperature: Any, top_k: Any, top_p: Any, seed: Any) -> Sampling:
+    if not (isinstance(temperature, numbers.Real) and 0 <= float(temperature) < math.inf):
+        raise ValueError(f"`temperature` must be a number of at least 0, but is {temperature!r}.")
+    if top_p is not None and not (isinstance(top_p, numbers.Real) and 0 < float(top_p) <= 1):
+        raise ValueError(f"`top_p` must be greater than 0 and at most 1, but is {top_p!r}.")
+    if seed is None:  # `keras.utils.set_random_seed` seeds this generator
+        seed = np.random.randint(2**31 - 1)
+    if not isinstance(seed, numbers.Integral):
+        raise ValueError(f"`seed` must be a whole number or None, but is {seed!r}.")
+    return Sampling(
+        temperature=np.full(count, temperature, "float32"),
+        top_k=np.full(count, reading.whole_number("top_k", top_k or 0, 0), "int32"),
+        top_p=np.full(count, top_p or 1, "float32"),
+        seeds=np.random.default_rng(int(seed) % 2**64).integers(2**31, size=count, dtype="int32"),
+    )
+
+
+def _prompts(rows: reading.Rows, model: Any, max_length: int) -> tuple[np.ndarray, np.ndarray]:
+    """The prompts, padded at the end, and their lengths."""
+    reading.check_ids("inputs", rows, model)
+    prompts = [_without_padding(row, model) for row in rows]
+    lengths = np.array([len(prompt) for prompt in prompts], "int32")
+    if not lengths.all():
+        raise ValueError(f"Prompt {lengths.argmin()} is empty. Give it at least the start id.")
+    if (limit := max_positions(model)) and lengths.max() + max_length - 1 > limit:
+        raise ValueError(
+            f"Prompt {lengths.argmax()} has {lengths.max()} ids, and the model has {limit} "
+            f"positions, so `max_length` can be at most {max(limit + 1 - lengths.max(), 0)}, not "
+            f"{max_length}. Shorten one or the other."
+        )
+    return reading.padded(prompts, 0, _rounded_length(lengths.max())).astype("int32"), lengths
+
+
+def _without_padding(prompt: np.ndarray, model: Any) -> np.ndarray:
+    if model.pad_id is None:
+        return prompt
+    real = np.flatnonzero(prompt != model.pad_id)
+    if model.start_id == model.pad_id:  # then the last leading pad is the start
+        return prompt[max(real[0] - 1, 0) : real[-1] + 1] if real.size else prompt[:1]
+    return prompt[real[0] : real[-1] + 1] if real.size else prompt[:0]
+
+
+def _sources(rows: reading.Rows, model: Any, start_id: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The sources as one array, and the id that each target begins with."""
+    source, are_ids = reading.read_source("inputs", rows, model)
+    ours = isinstance(model, TranslationModel)
+    if are_ids and (ours or (isinstance(model, Adapter) and model.ignores_padding)):
+        length = min(_rounded_length(source.shape[1]), max_source_length(model) or 2**31)
+        source = reading.padded(list(source), model.pad_id, length)
+    return source, np.full(len(rows), model.start_id if start_id == "auto" else start_id, "int32")
+
+
+def _has_fixed_shapes(model: Any) -> bool:
+    """Whether the loop can be compiled."""
+    if keras.backend.backend() != "jax":
+        return isinstance(model, Continuable | HasFixedState)
+    if isinstance(model, Adapter):  # on JAX, repeated passes read the padding after the target
+        return model.ignores_padding
+    # JAX must be handed every weight, and only Keras knows which they are.
+    return isinstance(model, keras.Layer) and isinstance(model, Continuable | HasFixedState)
+
+
+def _suits_xla(model: Any) -> bool:
+    return not isinstance(model, Adapter)
+
+
+def _compiles(compiled: bool) -> bool:
+    return compiled and keras.backend.backend() != "torch"
+
+
+def _rounded_length(length: int) -> int:
+    return max(_SHORTEST, _power_of_two(length))
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (int(least) - 1).bit_length()

@@ -1,0 +1,122 @@
+"""Reading what a caller hands to `beam_search` and `generate`, and refusing what cannot be used."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any, Literal, Protocol, runtime_checkable
+
+import keras
+import numpy as np
+
+from keras_transformer._common import Shape
+from keras_transformer.decoding.kept import kept
+from keras_transformer.models.adapters import adapt
+from keras_transformer.models.protocol import HasSourceDim, HasVocabulary, max_source_length
+
+Auto = Literal["auto"]
+Rows = Sequence[np.ndarray]
+
+
+def read_rows(name: str, inputs: Any) -> Rows:
+    """An array, a tensor (ragged or not) or a list of sequences, as an array for each row."""
+    if isinstance(inputs, _Ragged):
+        inputs = inputs.to_list()
+    if keras.ops.is_tensor(inputs):
+        inputs = keras.ops.convert_to_numpy(inputs)
+    if not isinstance(inputs, list | tuple):
+        inputs = np.asarray(inputs)
+    if isinstance(inputs, np.ndarray) and inputs.ndim == 0:
+        raise ValueError(
+            f"`{name}` must be a batch of rows of ids, but is {inputs.tolist()!r:.60}."
+        )
+    rows = [keras.ops.convert_to_numpy(x) if keras.ops.is_tensor(x) else x for x in inputs]
+    if not rows:
+        raise ValueError(f"`{name}` must be (batch, length), but has no rows.")
+    return [_numbers(f"Row {index} of `{name}`", row) for index, row in enumerate(rows)]
+
+
+def adapted(model: Any, rows: Rows, start_id: int | Auto, end_id: int | Auto | None) -> Any:
+    """The model as `models.protocol` asks, given the first input that it is to read."""
+    start = 2 if start_id == "auto" else whole_number("start_id", start_id, 0)
+    end = 3 if end_id == "auto" else end_id if end_id is None else whole_number("end_id", end_id, 0)
+    features = None if _are_ids(rows) else rows[0].shape
+    key = "adapter", start, end, features and len(features)
+    return kept(model, key, lambda: adapt(model, start_id=start, end_id=end, features=features))
+
+
+def read_source(name: str, rows: Rows, model: Any) -> tuple[np.ndarray, bool]:
+    """The rows as one array, padded at the end, and whether they are ids rather than features."""
+    declared = isinstance(model, HasSourceDim)
+    if model.source_dim is not None if declared else not _are_ids(rows):
+        return _features(name, rows, model.source_dim if declared else None), False
+    check_ids(name, rows, model)
+    ids = padded(rows, model.pad_id or 0).astype("int32")
+    if not ids.size:
+        raise ValueError(f"`{name}` must be (batch, length), not {ids.shape}.")
+    limit = max_source_length(model)
+    if limit and (beyond := (ids[:, limit:] != model.pad_id).any(axis=1)).any():
+        raise ValueError(
+            f"Row {beyond.argmax()} of `{name}` is longer than the model's {limit} positions."
+        )
+    return ids[:, :limit], True
+
+
+def check_ids(name: str, rows: Rows, model: Any) -> None:
+    size = model.vocabulary_size if isinstance(model, HasVocabulary) else None
+    for index, row in enumerate(rows):
+        if not _are_ids([row]):
+            raise ValueError(
+                f"The model reads ids, so `{name}` must be (batch, length) of whole numbers, but "
+                f"row {index} is {row.dtype} of shape {row.shape}."
+            )
+        outside = row[(row < 0) | (row >= (size or 2**31))]
+        if outside.size:
+            ids = f"run from 0 to {size - 1}" if size else "start at 0"
+            raise ValueError(f"Row {index} of `{name}` holds {outside[0]}, but the ids {ids}.")
+
+
+def padded(rows: Rows, value: int, length: int = 0) -> np.ndarray:
+    """The rows, filled up at their ends to the longest's length, and to at least `length`."""
+    shape = len(rows), max(length, *map(len, rows)), *rows[0].shape[1:]
+    array = np.full(shape, value, np.result_type(*{row.dtype for row in rows}))
+    for into, row in zip(array, rows, strict=True):
+        into[: len(row)] = row
+    return array
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    number = float(value) if isinstance(value, numbers.Real) else math.nan
+    if not (least <= number < 2**31 and number.is_integer()):
+        raise ValueError(f"`{name}` must be a whole number of at least {least}, but is {value!r}.")
+    return int(number)
+
+
+@runtime_checkable
+class _Ragged(Protocol):
+    def to_list(self) -> list[Any]: ...
+
+
+def _numbers(where: str, row: Any) -> np.ndarray:
+    if isinstance(row, str | bytes):
+        raise ValueError(f"{where} is text. Turn it into ids first, with `tokenizer.encode`.")
+    array = np.asarray(row.tolist() if isinstance(row, np.ndarray) and row.dtype == object else row)
+    if array.ndim == 0:
+        raise ValueError(f"{where} is {row!r}, but the shape must be (batch, length).")
+    if array.dtype.kind in "OSU" or not np.isfinite(array).all():
+        raise ValueError(f"{where} holds something that is not a finite number.")
+    return array
+
+
+def _are_ids(rows: Rows) -> bool:
+    return all(row.ndim == 1 and (row.dtype.kind in "iu" or not (row % 1).any()) for row in rows)
+
+
+def _features(name: str, rows: Rows, width: int | None) -> np.ndarray:
+    shapes: set[Shape] = {row.shape[1:] for row in rows}
+    if len(shapes) > 1 or width not in (None, rows[0].shape[-1]):
+        raise ValueError(
+            f"The model reads features{f' of width {width}' if width else ''}, but the rows of "
+            f"`{name}` have shapes such as {rows[0].shape} and {rows[-1].shape}."
+        )
+    features = padded(rows, 0)
+    return features.astype(keras.config.floatx()) if features.dtype == "float64" else features
