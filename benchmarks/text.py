@@ -31,6 +31,7 @@ from keras_transformer import Translator, runs
 from keras_transformer.data import multi30k
 from keras_transformer.exporting import saved_model, signatures
 from keras_transformer.translation.loading import LoadedModel
+from keras_transformer.translation.runner import Runner
 
 TAG = re.compile(r"</?\w+[^<>]*>")
 BLOCKS = {"li", "ul", "p"}
@@ -78,7 +79,7 @@ def terms():
     def timed(texts):
         start = time.process_time()
         inputs = [{"text": text} for text in texts]
-        results = model.run_rows("serving_default", inputs, 32)
+        results = Runner(loaded(True)).run("serving_default", inputs)
         return [row["translation"].decode() for row in results], time.process_time() - start
 
     for name, texts in {"With the glossary": marked, "Without": sources}.items():

@@ -70,7 +70,8 @@ def _attention_picture(model: Path, text: str, kind: str, as_page: bool) -> Any:
         raise UsageError(f"This model has no {kind} attention, only {', '.join(maps)}.")
     print(translation)
     if as_page:
-        return plots.attention_page({kind: maps[kind]} | maps)
+        texts = {"Sentence": text, "Translation": translation}
+        return plots.attention_page({kind: maps[kind]} | maps, texts)
     return plots.plot_attention(*maps[kind], title=f"{kind.capitalize()} attention")
 
 

@@ -1,13 +1,14 @@
 """`serve`."""
 
+import os
 import signal
-import sys
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from keras_transformer_cli import process
-from keras_transformer_cli.options import Model
+from keras_transformer_cli.options import Model, UsageError
 
 
 def serve(
@@ -20,11 +21,39 @@ def serve(
     batch_size: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most texts in a batch; 1 merges none.")
     ] = 32,
+    api_key_file: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Keys, one a line. Running the model then needs one."),
+    ] = None,
+    no_auth: Annotated[
+        bool, typer.Option("--no-auth", help="Listen beyond loopback with no key.")
+    ] = False,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Also answer to this name, and to its web pages."),
+    ] = None,
+    shutdown_timeout: Annotated[
+        int, typer.Option(min=1, metavar="SECONDS", help="From SIGTERM to the exit, at most.")
+    ] = 25,
 ) -> None:
     """Serve a model with TF Serving's REST protocol, and a page to try it on."""
+    if api_key_file and no_auth:
+        raise UsageError("Give --api-key-file or --no-auth, not both.")
     process.tune_for_translating()
-    from keras_transformer.server import app
+    from keras_transformer.server import running
 
-    # uvicorn finishes its work and then raises the signal again. That is a clean exit.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    app.serve(model, name=name, host=host, port=port, batch_size=batch_size)
+    # uvicorn finishes what it can, and then raises the signal again. A normal exit would wait for
+    # the batches that are still running.
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
+    signal.signal(signal.SIGINT, lambda *_: os._exit(128 + signal.SIGINT))
+    running.serve(
+        model,
+        name=name,
+        host=host,
+        port=port,
+        batch_size=batch_size,
+        api_key_file=api_key_file,
+        no_auth=no_auth,
+        allow_hosts=allow_host or [],
+        shutdown_timeout=shutdown_timeout,
+    )

@@ -60,8 +60,14 @@ def plot_attention(
     return figure
 
 
-def attention_page(maps: Mapping[str, AttentionMap]) -> str:
-    """One self-contained HTML page, where a reader picks a map, a layer, a head and a word."""
+def attention_page(maps: Mapping[str, AttentionMap], texts: Mapping[str, str] | None = None) -> str:
+    """One self-contained HTML page, where a reader picks a word, a map, a layer and a head.
+
+    `texts` stand at its top, each by its name. By default they are spelled from the labels of the
+    map named "cross", if there is one.
+    """
+    if texts is None and (cross := maps.get("cross")):
+        texts = {"Sentence": _spelled(cross.keys), "Translation": _spelled(cross.queries)}
     data = {
         name: {
             "weights": _four_axes(m).round(3).tolist(),
@@ -70,10 +76,14 @@ def attention_page(maps: Mapping[str, AttentionMap]) -> str:
         }
         for name, m in maps.items()
     }
-    # With no "<" in it, the data cannot close its script element.
-    text = json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
+    text = json.dumps({"maps": data, "texts": dict(texts or {})}, separators=(",", ":"))
     template = resources.files(__package__).joinpath("attention.html").read_text("utf-8")
-    return template.replace("{{maps}}", text)
+    # With no "<" in it, the data cannot close its script element.
+    return template.replace("{{data}}", text.replace("<", "\\u003c"))
+
+
+def _spelled(labels: Sequence[str]) -> str:
+    return " ".join(label for label in labels if label not in ("<s>", "</s>")).replace(" ·", "")
 
 
 def as_array(values: Any) -> np.ndarray:

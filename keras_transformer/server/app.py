@@ -1,123 +1,117 @@
-"""The routes, and running them."""
+"""The routes."""
 
 import asyncio
-import re
-import socket
 import time
-from collections.abc import AsyncIterator
+import traceback
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import prometheus_client as prometheus
-import uvicorn
-from fastapi import FastAPI, Request
+from fastapi import Depends, FastAPI, Request
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import HTMLResponse, JSONResponse, Response
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel
+from pydantic.json_schema import models_json_schema
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
 
 from keras_transformer.errors import InputError
+from keras_transformer.exporting.signatures import INPUTS
 from keras_transformer.progress import notice
-from keras_transformer.server import protocol
+from keras_transformer.server import protocol, sentences
+from keras_transformer.server.access import Keys, OwnSiteOnly, Site
+from keras_transformer.server.admission import Admission
 from keras_transformer.server.batching import Batcher
-from keras_transformer.server.openapi import PREDICT_BODY, REFUSALS
+from keras_transformer.server.clients import read_body, while_connected
+from keras_transformer.server.metrics import Metrics
 from keras_transformer.server.protocol import Refusal
 from keras_transformer.server.versions import Version, Versions
 
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "
-    "connect-src 'self'; img-src data:"
+    "connect-src 'self'; img-src data:; frame-ancestors 'none'"
 )
+_HEADERS = {
+    401: {"WWW-Authenticate": "Bearer"},
+    408: {"Connection": "close"},
+    503: {"Retry-After": "5"},
+}
+
+Token = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 
 
-def serve(model: Path, *, name: str, host: str, port: int, batch_size: int) -> None:
-    """Serve until SIGTERM or Ctrl-C, and then answer the requests that were accepted."""
-    family = socket.AF_INET6 if ":" in host else socket.AF_INET
-    with socket.socket(family, socket.SOCK_STREAM, socket.IPPROTO_TCP) as listener:
-        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-        try:
-            listener.bind((host, port))  # a port in use is reported before the slow load
-        except OSError as error:
-            raise InputError(f"Cannot listen on {host}, port {port}: {error.strerror}.") from error
-        app = make_app(model, name=name, batch_size=batch_size)
-        listener.listen(2048)
-        address = f"[{host}]" if ":" in host else host
-        notice(f"Serving {name} at http://{address}:{listener.getsockname()[1]}/")
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+class Error(BaseModel):
+    error: str
 
 
-def make_app(model: Path, *, name: str = "translator", batch_size: int = 32) -> FastAPI:
-    if not re.fullmatch(r"[\w.-]+", name):
-        raise InputError(f"The name {name!r} may hold only letters, digits, and _ . -")
-    served_name, versions = name, Versions(model)
+def make_app(
+    model: Path,
+    *,
+    name: str = "translator",
+    batch_size: int = 32,
+    keys: Keys | None = None,
+    host: str = "localhost",
+    allowed: Iterable[Site] = (),
+) -> FastAPI:
+    served_name, versions, metrics = name, Versions(model), Metrics()
+    batcher = Batcher(batch_size, metrics.batch_sizes.observe)
+    admission = Admission(batcher)
+    metrics.watch("queued_texts", "Texts or sentences waiting.", lambda: batcher.queued)
+    metrics.watch("admitted_cost", "The cost of the requests in progress.", lambda: admission.total)
     page = resources.files(__package__).joinpath("page.html").read_text("utf-8")
-
-    registry = prometheus.CollectorRegistry()
-    prometheus.ProcessCollector(registry=registry)
-    requests = prometheus.Counter(
-        "predict_requests", "Requests, by status.", ["status"], registry=registry
-    )
-    latency = prometheus.Histogram(
-        "predict_seconds", "Time to a successful answer.", registry=registry
-    )
-    sizes = prometheus.Histogram(
-        "batch_texts", "Texts in a batch.", buckets=[1, 2, 4, 8, 16, 32, 64], registry=registry
-    )
-    batcher = Batcher(batch_size, sizes.observe)
-    prometheus.Gauge("queued_texts", "Texts waiting.", registry=registry).set_function(
-        lambda: batcher.queued
-    )
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         watch = asyncio.create_task(versions.watch())
         yield
         watch.cancel()
-        batcher.close()
+        await asyncio.sleep(0.1)  # for the requests that ran out of time to say so
 
-    # FastAPI's own documentation pages load scripts from other hosts.
     app = FastAPI(
         title="keras-transformer",
         lifespan=lifespan,
-        docs_url=None,
+        docs_url=None,  # FastAPI's own documentation pages load scripts from other hosts
         redoc_url=None,
-        responses=REFUSALS,
+        responses={"default": {"model": Error, "description": "A refusal or a failure"}},
+        exception_handlers={Refusal: _error, HTTPException: _error},
     )
-
-    @app.exception_handler(Refusal)
-    async def refuse(request: Request, error: Refusal) -> Response:
-        return JSONResponse({"error": str(error)}, error.status)
-
-    @app.exception_handler(HTTPException)
-    async def no_route(request: Request, error: HTTPException) -> Response:
-        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
-
-    @app.exception_handler(Exception)
-    async def fail(request: Request, error: Exception) -> Response:
-        return JSONResponse({"error": "The server failed; its log has the cause."}, 500)
+    # Only the origins that the second lets through reach the first.
+    app.add_middleware(
+        CORSMiddleware, allow_origins=["*"], allow_methods=["*"], allow_headers=["*"]
+    )
+    app.add_middleware(OwnSiteOnly, host=host, allowed=set(allowed))
 
     def find(name: str, version: str | None) -> Version:
-        if name != served_name or version not in (None, str(versions.current.number)):
-            raise Refusal(
-                404, f"This server has only {served_name}, version {versions.current.number}."
-            )
-        return versions.current
+        found = versions.current
+        if name != served_name or version not in (None, str(found.number)):
+            raise Refusal(404, f"This server has only {served_name}, version {found.number}.")
+        return found
 
-    async def predict(request: Request, name: str, version: str | None = None) -> Response:
+    def require_key(token: Token) -> None:
+        if keys is not None and (token is None or token.credentials not in keys):
+            raise Refusal(401, 'This server needs a valid key, as "Authorization: Bearer KEY".')
+
+    async def predict(
+        request: Request, token: Token, name: str, version: str | None = None
+    ) -> Response:
         started = time.perf_counter()
         try:
-            translator = find(name, version).translator
-            signature, rows, by_row = protocol.parse_request(await _body(request))
-            plan = await asyncio.to_thread(translator.plan, signature, rows)
-            results = plan.assemble(await batcher.run(translator, signature, plan.rows, len(rows)))
-        except (Refusal, InputError) as error:
-            refusal = error if isinstance(error, Refusal) else Refusal(400, str(error))
-            requests.labels(refusal.status).inc()
-            return await refuse(request, refusal)
-        requests.labels(200).inc()
-        latency.observe(time.perf_counter() - started)
-        return JSONResponse(protocol.format_answer(results, by_row))
+            require_key(token)
+            found = find(name, version)
+            body = await read_body(request)
+            signature, rows, by_row = protocol.parse_request(body, found.signature_defs)
+            work = admission.answer(found.runner, signature, rows)
+            results = await while_connected(request, work)
+            response: Response = JSONResponse(protocol.format_answer(results, by_row))
+            metrics.seconds.observe(time.perf_counter() - started)
+        except asyncio.CancelledError:  # by uvicorn, when the time for shutting down is over
+            response = await _error(request, Refusal(503, "The server is shutting down."))
+        except Exception as error:
+            response = await _error(request, error)
+        metrics.requests.labels(response.status_code).inc()
+        return response
 
     async def metadata(name: str, version: str | None = None) -> dict[str, Any]:
         found = find(name, version)
@@ -130,39 +124,50 @@ def make_app(model: Path, *, name: str = "translator", batch_size: int = 32) -> 
         state = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
         return {"model_version_status": [{"version": str(find(name, version).number), **state}]}
 
+    forms = [form for name in INPUTS for form in protocol.request_models(name).values()]
     for path in ("/v1/models/{name}", "/v1/models/{name}/versions/{version}"):
-        app.post(f"{path}:predict", openapi_extra=PREDICT_BODY)(predict)
+        app.post(f"{path}:predict", openapi_extra=_takes(forms))(predict)
         app.get(f"{path}/metadata")(metadata)
         app.get(path)(status)
+    app.get("/metrics", response_class=Response)(metrics.report)
+
+    @app.post("/sentences", openapi_extra=_takes([sentences.Whole]))
+    async def split(request: Request, token: Token) -> sentences.Split:
+        require_key(token)
+        whole = protocol.validated(sentences.Whole, protocol.parse_json(await read_body(request)))
+        return await asyncio.to_thread(sentences.split, whole.text, versions.current.runner.prose)
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
         return {"status": "ok", "model": served_name, "version": versions.current.number}
 
-    @app.get("/metrics", response_class=Response)
-    async def metrics() -> Response:
-        return Response(
-            prometheus.generate_latest(registry), media_type=prometheus.CONTENT_TYPE_LATEST
-        )
-
     @app.get("/", response_class=HTMLResponse)
     async def index() -> Response:
-        return HTMLResponse(page, headers={"Content-Security-Policy": _PAGE_POLICY})
+        about = f'data-model="{served_name}" data-kind="{versions.current.kind}"'
+        text = page.replace("data-about", about + " data-needs-key" * (keys is not None), 1)
+        return HTMLResponse(text, headers={"Content-Security-Policy": _PAGE_POLICY})
 
+    _, schemas = models_json_schema(
+        [(form, "validation") for form in [*forms, sentences.Whole]],
+        ref_template="#/components/schemas/{model}",
+    )
+    app.openapi()["components"]["schemas"] |= schemas["$defs"]
     return app
 
 
-async def _body(request: Request) -> bytes:
-    """Read no further than the limit, whether or not the client says how much is coming."""
-    too_large = Refusal(413, f"The body is over the limit of {protocol.MAX_BODY_BYTES:,} bytes.")
-    if int(request.headers.get("content-length", 0)) > protocol.MAX_BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    try:
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > protocol.MAX_BODY_BYTES:
-                raise too_large
-    except ClientDisconnect:
-        raise Refusal(400, "The body ended early.") from None
-    return bytes(body)
+def _takes(models: list[type[BaseModel]]) -> dict[str, Any]:
+    """FastAPI would read a body only as `application/json`, which curl does not send by default."""
+    schema = {"anyOf": [{"$ref": f"#/components/schemas/{model.__name__}"} for model in models]}
+    return {"requestBody": {"required": True, "content": {"application/json": {"schema": schema}}}}
+
+
+async def _error(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        return JSONResponse({"error": error.detail}, error.status_code, error.headers)
+    if isinstance(error, Refusal | InputError):
+        status = error.status if isinstance(error, Refusal) else 400
+        return JSONResponse({"error": str(error)}, status, _HEADERS.get(status))
+    # The error's own message may quote a user's text, so the log gets only its type and place.
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    notice(f"A request failed with {type(error).__name__}, at:\n{frames}")
+    return JSONResponse({"error": "The server failed; its log says where."}, 500)

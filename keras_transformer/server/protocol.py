@@ -1,27 +1,32 @@
 """TF Serving's predict requests and answers, as JSON."""
 
 import base64
+import dataclasses
+import functools
 import json
-from typing import Any, NamedTuple
+from collections.abc import Collection
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 import numpy as np
+import pydantic
 import tensorflow as tf
+from pydantic import BaseModel, BeforeValidator, Field, create_model
 
-from keras_transformer.exporting.signatures import INPUTS
+from keras_transformer.decoding.options import SearchOptions
+from keras_transformer.exporting.signatures import INPUTS, MAX_ALTERNATIVES
 from keras_transformer.translation.batches import Row
 
 MAX_BODY_BYTES = 4 * 2**20
 MAX_TEXTS = 1024
 MAX_INPUT_BYTES = 32_768  # in one text
 
-_JSON_TYPES = {
-    tf.string: ("a string", (str,)),
-    tf.int32: ("an integer", (int,)),
-    tf.float32: ("a number", (int, float)),
-    tf.bool: ("true or false", (bool,)),
-}
+# The graph checks these too, but a value that it refuses costs a whole batch a second run.
+_RANGES = {field.name: field.metadata["range"] for field in dataclasses.fields(SearchOptions)}
+_RANGES["n"] = 1, MAX_ALTERNATIVES
 # What the graph pads its matrices with, by the kind of NumPy type.
 _PADDING = {"O": "", "i": -1, "f": float(np.finfo(np.float32).min), "b": False}
+
+Body = TypeVar("Body", bound=BaseModel)
 
 
 class Refusal(Exception):
@@ -38,40 +43,109 @@ class Prediction(NamedTuple):
     by_row: bool  # asked as "instances", so answered as "predictions"
 
 
-def parse_request(body: bytes) -> Prediction:
+class Base64(BaseModel):
+    b64: str
+
+
+def _is_base64(value: Any) -> bool:
+    return isinstance(value, dict) and list(value) == ["b64"]
+
+
+def _text(value: Any) -> Any:
     try:
-        request = json.loads(body)
+        if _is_base64(value):  # TF Serving takes it without its padding, too
+            digits = value["b64"] + "=" * (-len(value["b64"]) % 4)
+            value = base64.b64decode(digits, validate=True).decode()
+        size = len(value.encode()) if isinstance(value, str) else 0
+    except (ValueError, TypeError):
+        raise ValueError("Not valid Unicode, or not valid base64 of UTF-8") from None
+    if size > MAX_INPUT_BYTES:
+        raise ValueError(f"The text has {size:,} bytes, but the limit is {MAX_INPUT_BYTES:,}")
+    return value
+
+
+Text = Annotated[pydantic.StrictStr, BeforeValidator(_text, json_schema_input_type=str | Base64)]
+
+
+@functools.cache
+def request_models(signature: str) -> dict[str, type[BaseModel]]:
+    """The two forms of a request, by the key that holds its texts."""
+    values = {name: _value(name, dtype) for name, dtype in INPUTS[signature].items()}
+    columns = {name: _list_of(value) for name, value in values.items()}
+    # As in TF Serving, an unknown key is an error in an instance, but not among the columns.
+    instance = create_model(f"{signature}_instance", __config__={"extra": "forbid"}, **values)
+    forms = {
+        "instances": _list_of(_or_bare(instance, values)),
+        "inputs": _or_bare(create_model(f"{signature}_columns", **columns), columns),
+    }
+    name = (str, signature) if signature == "serving_default" else Literal[signature]
+    return {
+        key: create_model(f"{signature}_with_{key}", signature_name=name, **{key: form})
+        for key, form in forms.items()
+    }
+
+
+def _value(name: str, dtype: tf.DType) -> Any:
+    if dtype in (tf.string, tf.bool):
+        return Text if dtype == tf.string else pydantic.StrictBool
+    low, high = _RANGES.get(name) or (dtype.min, dtype.max)
+    number = int if dtype.is_integer else float
+    return Annotated[number, Field(strict=True, ge=number(low), le=number(high))]
+
+
+def _list_of(item: Any) -> Any:
+    return Annotated[list[item], Field(min_length=1, max_length=MAX_TEXTS, fail_fast=True)]
+
+
+def _or_bare(model: Any, fields: dict[str, Any]) -> Any:
+    """A signature's only input may go without its name."""
+    if len(fields) > 1:
+        return model
+    ((name, bare),) = fields.items()
+
+    def named(value: Any) -> Any:
+        return value if isinstance(value, dict) and not _is_base64(value) else {name: value}
+
+    return Annotated[model, BeforeValidator(named, json_schema_input_type=model | bare)]
+
+
+def parse_json(body: bytes) -> Any:
+    try:
+        return json.loads(body)
     except (ValueError, RecursionError) as error:
         raise Refusal(400, f"The body is not valid JSON: {error}.") from None
+
+
+def validated(model: type[Body], value: Any) -> Body:
+    try:
+        return model.model_validate(value)
+    except pydantic.ValidationError as error:
+        first = error.errors(include_input=False)[0]
+        place = ".".join(map(str, first["loc"])) or "the body"
+        reason = first["msg"].removeprefix("Value error, ").partition(" or instance of")[0]
+        raise Refusal(400, f"In {place:.100}: {reason}.") from None
+
+
+def parse_request(body: bytes, signatures: Collection[str]) -> Prediction:
+    request = parse_json(body)
     if not isinstance(request, dict) or ("instances" in request) == ("inputs" in request):
         raise Refusal(400, 'The body must be an object with either "instances" or "inputs".')
     signature = request.get("signature_name", "")
-    if (
-        not isinstance(signature, str)
-        or (signature := signature or "serving_default") not in INPUTS
-    ):
-        raise Refusal(400, f'"signature_name" must be one of {", ".join(INPUTS)}.')
+    signature = "serving_default" if signature == "" else signature
+    if signature not in list(signatures):
+        raise Refusal(400, f'"signature_name" must be one of {", ".join(signatures)}.')
 
-    types, by_row = INPUTS[signature], "instances" in request
-    if by_row:
-        rows = [_named(item, signature) for item in _batch(request["instances"], "instances")]
-    else:
-        columns = {
-            name: _batch(values, name)
-            for name, values in _named(request["inputs"], signature).items()
-        }
-        count = len(columns[next(iter(types))])
-        for name, values in columns.items():  # as in the graph, one value may stand for all
-            if len(values) != count and (len(values) != 1 or name == "target"):
-                raise Refusal(
-                    400, f'"{name}" has {len(values)} values, but there are {count} texts.'
-                )
-        rows = [
-            {name: values[i % len(values)] for name, values in columns.items()}
-            for i in range(count)
-        ]
-    rows = [{name: _value(name, row[name], dtype) for name, dtype in types.items()} for row in rows]
-    return Prediction(signature, rows, by_row)
+    key = "instances" if "instances" in request else "inputs"
+    given = vars(validated(request_models(signature)[key], request))[key]
+    if key == "instances":
+        return Prediction(signature, list(map(vars, given)), by_row=True)
+    columns = vars(given)
+    count = len(next(iter(columns.values())))
+    for name, values in columns.items():  # as in the graph, one value may stand for all
+        if len(values) != count and (len(values) != 1 or name == "target"):
+            raise Refusal(400, f'"{name}" has {len(values)} values, but there are {count} texts.')
+    rows = [{name: x[i % len(x)] for name, x in columns.items()} for i in range(count)]
+    return Prediction(signature, rows, by_row=False)
 
 
 def format_answer(results: list[Row], by_row: bool) -> dict[str, Any]:
@@ -83,51 +157,6 @@ def format_answer(results: list[Row], by_row: bool) -> dict[str, Any]:
         return {"outputs": columns}
     rows = zip(*columns.values(), strict=True)
     return {"predictions": [dict(zip(columns, row, strict=True)) for row in rows]}
-
-
-def _batch(values: Any, name: str) -> list[Any]:
-    if not isinstance(values, list) or not values:
-        raise Refusal(400, f'"{name}" must be a list with at least one value.')
-    if len(values) > MAX_TEXTS:
-        raise Refusal(400, f'"{name}" has {len(values):,} values, but the limit is {MAX_TEXTS:,}.')
-    return values
-
-
-def _named(item: Any, signature: str) -> dict[str, Any]:
-    names = list(INPUTS[signature])
-    if not isinstance(item, dict) or _is_base64(item):
-        item = {names[0]: item}
-    if set(item) != set(names):
-        raise Refusal(400, f"{signature} takes exactly these inputs: {', '.join(names)}.")
-    return item
-
-
-def _is_base64(value: Any) -> bool:
-    return isinstance(value, dict) and list(value) == ["b64"]
-
-
-def _value(name: str, value: Any, dtype: tf.DType) -> Any:
-    description, types = _JSON_TYPES[dtype]
-    if type(value) not in types and not (dtype == tf.string and _is_base64(value)):
-        raise Refusal(400, f'Each "{name}" must be {description}.')
-    if dtype != tf.string:
-        return value
-    try:
-        text = (
-            value.encode()
-            if isinstance(value, str)
-            else base64.b64decode(value["b64"], validate=True)
-        )
-        decoded = text.decode()
-    except (ValueError, TypeError):
-        raise Refusal(
-            400, f'A "{name}" is not valid Unicode, or not valid base64 of UTF-8.'
-        ) from None
-    if len(text) > MAX_INPUT_BYTES:
-        raise Refusal(
-            400, f'A "{name}" has {len(text):,} bytes, but the limit is {MAX_INPUT_BYTES:,}.'
-        )
-    return decoded
 
 
 def _column(values: list[Any]) -> list[Any]:

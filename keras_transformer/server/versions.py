@@ -5,15 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import tensorflow as tf
 from google.protobuf.json_format import MessageToDict
 
 from keras_transformer.errors import InputError
-from keras_transformer.exporting import signatures
+from keras_transformer.exporting import contents, saved_model, signatures
 from keras_transformer.exporting.warmup import warmup_requests
 from keras_transformer.progress import notice
 from keras_transformer.translation import loading
-from keras_transformer.translation.translator import Translator
+from keras_transformer.translation.plans import lay_out
+from keras_transformer.translation.runner import Runner
 
 POLL_SECONDS = 2.0
 
@@ -21,51 +21,88 @@ POLL_SECONDS = 2.0
 class Version(NamedTuple):
     path: Path
     number: int
-    translator: Translator
+    kind: contents.Kind
+    runner: Runner
     signature_defs: dict[str, Any]
 
 
 class Versions:
-    """`current` is always loaded and warm."""
+    """`current` is the newest version that is whole. It is always loaded and warm."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self.current = _load(loading.require(folder))
+        self._failed: dict[Path, object] = {}  # the state of its files at that time
+        errors = []
+        for path in self._newest_first() or [loading.require(folder)]:
+            try:
+                self.current = self._load(path)
+                break
+            except InputError as error:
+                errors.append(error)
+        else:
+            raise errors[0]
+        self._passed_over = errors
 
     async def watch(self) -> None:
-        failed = None
+        for error in self._passed_over:
+            notice(f"Serving the older version {self.current.number}. {error}")
         while True:
             await asyncio.sleep(POLL_SECONDS)
             with suppress(OSError):  # the folder may change while it is read
-                newest = loading.find(self._folder)
-                if newest is None or newest == self.current.path:
-                    continue
-                # A version that was only half copied is tried again when its files change.
-                files = {path: path.stat().st_size for path in newest.rglob("*")}
-                if files != failed and not await self._switch_to(newest):
-                    failed = files
+                await asyncio.to_thread(self.update)
 
-    async def _switch_to(self, path: Path) -> bool:
-        try:
-            self.current = await asyncio.to_thread(_load, path)
-        except (InputError, tf.errors.OpError) as error:
-            notice(f"Still serving version {self.current.number}. {error}")
-            return False
-        notice(f"Now serving version {self.current.number}.")
-        return True
+    def update(self) -> None:
+        """Take up the newest version that loads. One that failed waits for its files to change."""
+        for path in self._newest_first():
+            if path == self.current.path:
+                return
+            if path in self._failed and self._failed[path] == _state(path):
+                continue
+            try:
+                self.current = self._load(path)
+            except InputError as error:
+                notice(f"Still serving version {self.current.number}. {error}")
+            else:
+                notice(f"Now serving version {self.current.number}.")
+                return
+
+    def _newest_first(self) -> list[Path]:
+        newest = loading.find(self._folder)
+        if newest is None or newest == self._folder:
+            return [newest] if newest else []
+        numbered = saved_model.versions(newest.parent)
+        paths = [path for _, path in sorted(numbered.items(), reverse=True)]
+        return [path for path in paths if (path / "saved_model.pb").is_file()]
+
+    def _load(self, path: Path) -> Version:
+        self._failed[path] = _state(path)
+        version = _warm_version(path)
+        del self._failed[path]
+        return version
 
 
-def _load(path: Path) -> Version:
+def _state(path: Path) -> object:
+    """A file that is filled in place keeps its size, and a copy may keep its `st_mtime`."""
+    stats = {file: file.stat() for file in path.rglob("*") if file.is_file()}
+    return {file: (x.st_size, x.st_mtime_ns, x.st_ctime_ns) for file, x in stats.items()}
+
+
+def _warm_version(path: Path) -> Version:
     graph = loading.LoadedModel(path)
+    runner = Runner(graph)
     for signature, inputs in warmup_requests(has_attention=True).items():
-        with suppress(*[InputError] * (signature == "align")):  # a model without attention refuses
+        try:
             signatures.call(graph.signatures, signature, inputs)
+        except Exception as error:  # a damaged graph can raise almost anything
+            if signature != "align" or not isinstance(error, InputError):  # it has no attention
+                reason = contents.first_line(error)
+                raise InputError(f"The SavedModel in {path} cannot run: {reason}") from error
+    list(lay_out([""]))  # traces the splitter
     definitions = {
         name: MessageToDict(
             definition, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
         )
         for name, definition in graph.definitions.items()
     }
-    return Version(
-        path, int(path.name) if path.name.isdecimal() else 1, Translator(graph), definitions
-    )
+    number = int(path.name) if path.name.isdecimal() else 1
+    return Version(path, number, graph.kind, runner, definitions)

@@ -4,10 +4,12 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.text.sentences import Cuts
-from keras_transformer.text.tokens import Kind, Tokens
+from keras_transformer.text.sentences import Cuts, cut_sentences, joined_segments
+from keras_transformer.text.tokens import Kind, Tokens, is_kind
 from keras_transformer.text.vectors import following, group_total, matches, previous, total_before
 
+MAX_CHARACTERS = 1000  # in a sentence, for any model
+_LONGEST_WORD = 50  # a longer one counts no more, since it may only be copied
 _CONJUNCTIONS = (
     "(?i:and|but|or|so|yet|while|whereas|because|although|though|when|where|which|who|if|unless|"
     "until|und|aber|oder|weil|während|dass|et|mais|ou|pero|porque)"
@@ -22,6 +24,21 @@ class Lengths(NamedTuple):
 
     usual: int
     longest: int
+
+
+@tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+def split_for_any_model(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+    """As `split_sentences`, with the cuts of `cut_for_any_model`."""
+    return joined_segments(*cut_for_any_model(texts))
+
+
+def cut_for_any_model(texts: tf.Tensor) -> tuple[Tokens, Cuts]:
+    """The cuts that need no vocabulary, so that a server can make them before the graph does."""
+    tokens, cuts = cut_sentences(texts)
+    read = is_kind(tokens.kind, Kind.WORD, Kind.NUMBER, Kind.SYMBOL, Kind.SPACE)
+    sizes = tf.minimum(tf.strings.length(tokens.typed, unit="UTF8_CHAR"), _LONGEST_WORD)
+    lengths = Lengths(MAX_CHARACTERS, MAX_CHARACTERS)
+    return tokens, clause_cuts(tokens, cuts, tf.where(read, sizes, 1), lengths)
 
 
 def clause_cuts(tokens: Tokens, cuts: Cuts, sizes: tf.Tensor, lengths: Lengths) -> Cuts:

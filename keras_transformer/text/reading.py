@@ -5,8 +5,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_transformer.text.characters import Spelling, composed, lower, plain, upper
-from keras_transformer.text.clauses import Lengths, clause_cuts
-from keras_transformer.text.sentences import cut_sentences
+from keras_transformer.text.clauses import Lengths, clause_cuts, cut_for_any_model
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.text.tokens import (
     MARKS,
@@ -66,7 +65,7 @@ class Reader:
         self._has_stand_ins = self.source.has("X123456789") and self.target.has("X123456789")
 
     def __call__(self, texts: tf.Tensor) -> tuple[Reading, Segments]:
-        tokens, cuts = cut_sentences(texts)
+        tokens, cuts = cut_for_any_model(texts)
         shown, in_capitals = self._sentence_case(tokens, cuts.segments())
         written = term_translation(tokens.typed)
         kind, shown, sizes = self._spell(tokens.kind, shown, written)

@@ -91,7 +91,10 @@ def split_sentences(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     >>> parts[is_sentence].numpy().tolist()
     [b'Dr. Who came.', b'It cost 3.50!']
     """
-    tokens, cuts = cut_sentences(texts)
+    return joined_segments(*cut_sentences(texts))
+
+
+def joined_segments(tokens: Tokens, cuts: Cuts) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     segments = cuts.segments()
     rows = tf.math.segment_max(tokens.row, segments)
     has_letter = (tokens.kind == Kind.WORD) & matches(tokens.typed, r".*\pL.*")

@@ -2,10 +2,8 @@
 
 import re
 
-import numpy as np
 import tensorflow as tf
 
-from keras_transformer.text.answers import Found, combine
 from keras_transformer.text.pairs import sentence_pairs
 from keras_transformer.text.sentences import LANGUAGE_TOKEN
 from keras_transformer.translation.batches import Row
@@ -25,9 +23,7 @@ def plan_for_older(signature: str, rows: list[Row]) -> Plan:
         if "prefix" in row:
             own = [part | {"prefix": "" if place else begun} for place, part in enumerate(own)]
         parts.append(own)
-    if signature == "alternatives":
-        return by_parts(parts, lambda i, results: _alternatives(layouts[i], results, rows[i]["n"]))
-    return by_parts(parts, lambda index, results: joined(layouts[index], results))
+    return by_parts(parts, lambda index, results: joined(rows[index], layouts[index], results))
 
 
 def _language_token(text: str) -> tuple[str, str]:
@@ -46,24 +42,6 @@ def _after_prefix(layout: Layout, prefix: str) -> tuple[Layout, str]:
     first_gap = finished if finished.strip() else layout.gaps[0]
     rest = Layout(layout.sentences[count:], [first_gap, *layout.gaps[count + 1 :]])
     return rest, prefix[len(finished) :]
-
-
-def _alternatives(layout: Layout, results: list[Row], n: int) -> Row:
-    types = {"translation": object, "score": np.float32, "truncated": bool}
-    texts, scores, truncated = (
-        np.array([result[name][:n] for result in results], dtype).reshape(len(results), n)
-        for name, dtype in types.items()
-    )
-    scores[scores == tf.float32.min] = -np.inf
-    found = Found(tf.constant(texts, tf.string), tf.constant(scores), tf.constant(truncated))
-    texts, (scores,), (truncated,) = map(np.array, combine(found, np.zeros(len(texts), "i"), 1))
-    filled = np.isfinite(scores)
-    return {
-        "translation": np.where(filled, np.array([*map(layout.join, texts.T)], object), b""),
-        "score": np.where(filled, scores, np.float32(tf.float32.min)),
-        "truncated": filled & truncated,
-        "count": filled.sum(),
-    }
 
 
 def _plan_scores(rows: list[Row]) -> Plan:

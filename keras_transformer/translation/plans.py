@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import tensorflow as tf
 
 from keras_transformer.errors import InputError
-from keras_transformer.exporting.signatures import MAX_TEXT_BYTES
-from keras_transformer.text.sentences import LANGUAGE_TOKEN, NEEDS_NO_SPACE, split_sentences
+from keras_transformer.exporting.signatures import MAX_ALTERNATIVES, MAX_TEXT_BYTES
+from keras_transformer.text.answers import Found, combine
+from keras_transformer.text.clauses import split_for_any_model
+from keras_transformer.text.sentences import LANGUAGE_TOKEN, NEEDS_NO_SPACE
 from keras_transformer.translation.batches import Row
 
 _SHORT = 200  # characters; a text this short batches well as it is
@@ -48,7 +51,7 @@ def plan_translation(rows: list[Row]) -> Plan:
         layouts[index] = layout
     pairs = zip(rows, layouts, strict=True)
     parts = [[row | {"text": text} for text in layout.sentences] for row, layout in pairs]
-    return by_parts(parts, lambda index, results: joined(layouts[index], results))
+    return by_parts(parts, lambda index, results: joined(rows[index], layouts[index], results))
 
 
 def by_parts(parts: list[list[Row]], assemble: Callable[[int, list[Row]], Row]) -> Plan:
@@ -61,8 +64,10 @@ def by_parts(parts: list[list[Row]], assemble: Callable[[int, list[Row]], Row]) 
     return Plan(list(itertools.chain.from_iterable(parts)), assemble_all)
 
 
-def joined(layout: Layout, results: list[Row]) -> Row:
-    """A text's translation from its sentences', as the graph puts it together."""
+def joined(request: Row, layout: Layout, results: list[Row]) -> Row:
+    """A text's answer from its sentences', as the graph puts it together."""
+    if "n" in request:
+        return _alternatives(layout, results, request["n"])
     return {
         "translation": layout.join([result["translation"] for result in results]),
         "score": np.float32(sum(result["score"] for result in results)),
@@ -70,10 +75,30 @@ def joined(layout: Layout, results: list[Row]) -> Row:
     }
 
 
+def _alternatives(layout: Layout, results: list[Row], n: int) -> Row:
+    if not 1 <= n <= MAX_ALTERNATIVES:  # with no sentence to search, the graph has not seen it
+        raise InputError(f"`n` must be from 1 to {MAX_ALTERNATIVES}.")
+    types = {"translation": object, "score": np.float32, "truncated": bool}
+    texts, scores, truncated = (
+        np.array([result[name][:n] for result in results], dtype).reshape(len(results), n)
+        for name, dtype in types.items()
+    )
+    scores[scores == tf.float32.min] = -np.inf
+    found = Found(tf.constant(texts, tf.string), tf.constant(scores), tf.constant(truncated))
+    texts, (scores,), (truncated,) = map(np.array, combine(found, np.zeros(len(texts), "i"), 1))
+    filled = np.isfinite(scores)
+    return {
+        "translation": np.where(filled, np.array([*map(layout.join, texts.T)], object), b""),
+        "score": np.where(filled, scores, np.float32(tf.float32.min)),
+        "truncated": filled & truncated,
+        "count": filled.sum(),
+    }
+
+
 def lay_out(texts: Sequence[str]) -> Iterator[Layout]:
     """Split texts with the graph's own splitter."""
     for chunk in chunks(texts):
-        parts, is_sentence, rows = (x.numpy().tolist() for x in split_sentences(chunk))
+        parts, is_sentence, rows = (x.numpy().tolist() for x in split_for_any_model(chunk))
         segments = zip(rows, is_sentence, map(bytes.decode, parts), strict=True)
         for _, own in itertools.groupby(segments, lambda segment: segment[0]):
             sentences: list[str] = []

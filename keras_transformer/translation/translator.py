@@ -17,10 +17,9 @@ from keras_transformer.exporting.signatures import MAX_ALTERNATIVES
 from keras_transformer.text.inputs import each_text
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.translation import loading
-from keras_transformer.translation.batches import BATCH_SIZE, Row, run_batches
+from keras_transformer.translation.batches import BATCH_SIZE, Row
 from keras_transformer.translation.glossary import Glossary, escape, unescape
-from keras_transformer.translation.older import plan_for_older
-from keras_transformer.translation.plans import Plan, plan_translation
+from keras_transformer.translation.runner import Runner
 
 _BATCHES_IN_A_WINDOW = 32  # a stream is sorted by length this many batches at a time
 
@@ -42,14 +41,7 @@ class Translator:
     def __init__(
         self, graph: Any, prose: bool | None = None, refresh: Callable[[], None] = lambda: None
     ) -> None:
-        self._graph, self._refresh = graph, refresh
-        self._is_older = graph.prose is None
-        self._prose = prose is not False if self._is_older else graph.prose
-        if prose is not None and bool(prose) != self._prose:
-            raise InputError(
-                f"This model was exported with `prose={self._prose}`, which is part of its graph. "
-                f"Export it again with --{'' if prose else 'no-'}prose."
-            )
+        self._runner, self._refresh = Runner(graph, prose), refresh
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], prose: bool | None = None) -> Self:
@@ -165,25 +157,10 @@ class Translator:
             for row in self._run("align", _rows(source=sources, target=targets))
         ]
 
-    # The server takes these two steps itself, and merges requests between them.
-
-    def plan(self, signature: str, rows: list[Row]) -> Plan:
-        """The rows to run for a request, which are mostly its sentences."""
-        if not self._prose or not rows:
-            return Plan(rows)
-        if self._is_older:
-            return plan_for_older(signature, rows)
-        splits = signature in ("serving_default", "translate")
-        return plan_translation(rows) if splits else Plan(rows)
-
-    def run_rows(self, signature: str, rows: list[Row], batch_size: int) -> list[Row]:
-        return run_batches(self._graph.signatures, signature, rows, batch_size)
-
     def _run(self, signature: str, rows: list[Row], batch_size: int = BATCH_SIZE) -> list[Row]:
         require_own_process()
         self._refresh()
-        plan = self.plan(signature, rows)
-        return plan.assemble(self.run_rows(signature, plan.rows, batch_size))
+        return self._runner.run(signature, rows, batch_size)
 
     def _translate(
         self, rows: list[Row], options: SearchOptions, terms: Glossary | None, batch_size: int
@@ -194,12 +171,12 @@ class Translator:
 
     def _terms(self, glossary: Terms) -> Glossary | None:
         terms = glossary if isinstance(glossary, Glossary | None) else Glossary(glossary)
-        if terms and self._is_older:
+        if terms and self._runner.is_older:
             raise InputError(
                 "This SavedModel is from an older release, and cannot use a glossary. Export its "
                 "model again, with `keras-transformer export`."
             )
-        if terms and not self._prose:
+        if terms and not self._runner.prose:
             raise InputError(
                 "This model gets its texts untouched, so it cannot use a glossary. If it does "
                 "translate sentences, export it with `prose=True`, or --prose."
@@ -218,7 +195,7 @@ class Translator:
 
     @property
     def _reads_marks(self) -> bool:
-        return bool(self._prose) and not self._is_older
+        return self._runner.prose and not self._runner.is_older
 
     def _translation(self, row: Row) -> Translation:
         text = row["translation"].decode()

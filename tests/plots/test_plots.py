@@ -126,12 +126,13 @@ def test_the_page_works_offline_and_its_labels_stay_text(browser, tmp_path):
         )
 
     assert page.locator("#queries button").all_inner_texts() == QUERIES
+    page.locator("#queries button").first.click()
     close(shown(), WEIGHTS.mean((0, 1))[0], 2e-3)
     page.select_option("#layer", "2"), page.select_option("#head", "3")
-    page.locator("#queries button").nth(1).hover()
+    page.locator("#queries button").nth(1).click()
     close(shown(), WEIGHTS[1, 2, 1], 1e-3)
     page.select_option("#kind", "encoder")
-    page.locator("#queries button").first.focus()
+    page.locator("#queries button").first.press("Enter")
     close(shown(), [1, 0])
     assert (
         page.locator("#queries button").all_inner_texts() == KEYS

@@ -2,11 +2,82 @@ import contextlib
 import re
 import shutil
 import subprocess
+import threading
+import time
 
 import httpx
 import pytest
 
+from keras_transformer.exporting.signatures import INPUTS
+from keras_transformer.server import app, running
+from keras_transformer.server.versions import Version
+from keras_transformer.translation.plans import Plan
 from tests.helpers import COMMAND
+
+MODEL = "/v1/models/translator"
+PREDICT = f"{MODEL}:predict"
+
+
+def metric(client, name):
+    lines = client.get("/metrics").text.splitlines()
+    return float(next((line.split()[1] for line in lines if line.startswith(f"{name} ")), 0))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+class Echo:
+    """In place of a model: it shouts. A text with "slow" in it waits until `released` is set."""
+
+    prose = True
+
+    def __init__(self):
+        self.released, self.batches = threading.Event(), []
+
+    def plan(self, signature, rows):
+        return Plan(rows)
+
+    def run_batch(self, signature, rows):
+        texts = [row["text"] for row in rows]
+        self.batches.append(texts)
+        if any("slow" in text for text in texts):
+            assert self.released.wait(30)
+        if any("crash" in text for text in texts):
+            raise RuntimeError(f"Cannot do {texts}")
+        return [{"translation": text.upper().encode()} for text in texts]
+
+
+@pytest.fixture
+def echo_server(monkeypatch):
+    """Starts the real routes round an `Echo`. Returns that, a client and the server."""
+    echo = Echo()
+
+    class OneVersion:
+        def __init__(self, path):
+            self.current = Version(path, 1, "translator", echo, dict.fromkeys(INPUTS))
+
+        async def watch(self):
+            pass
+
+    def start(**options):
+        listener = stack.enter_context(running.bound("127.0.0.1", 0, loopback_only=True))
+        listener.listen()
+        server = running.make_server(app.make_app(None, **options), shutdown_timeout=2)
+        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+        thread = threading.Thread(target=server.run, args=[[listener]])
+        thread.start()
+        stack.callback(thread.join)
+        stack.callback(setattr, server, "should_exit", True)
+        return echo, stack.enter_context(httpx.Client(base_url=url, trust_env=False)), server
+
+    monkeypatch.setattr(app, "Versions", OneVersion)
+    with contextlib.ExitStack() as stack:
+        yield start
+        echo.released.set()
 
 
 @contextlib.contextmanager

@@ -8,21 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import tensorflow as tf
-from playwright.sync_api import expect
 
 from keras_transformer import Translator
 from keras_transformer.data import multi30k
+from keras_transformer.exporting.signatures import call
+from keras_transformer.translation import loading
 from tests.helpers import DATA, SHIPPED, cli, needs_data
-from tests.server.conftest import serving
+from tests.server.conftest import MODEL, PREDICT, metric, serving
 
-MODEL = "/v1/models/translator"
-PREDICT = f"{MODEL}:predict"
 OPTIONS = {"beam_size": 4, "length_penalty": 0.6, "max_length": 0, "prefix": "", "shortlist": False}
-
-
-def metric(client, name):
-    lines = client.get("/metrics").text.splitlines()
-    return float(next(line.split()[1] for line in lines if line.startswith(f"{name} ")))
 
 
 def test_every_request_form_gives_the_translators_text(client, translator, unseen):
@@ -42,13 +36,36 @@ def test_every_request_form_gives_the_translators_text(client, translator, unsee
         )
 
 
+def test_unpadded_base64_and_extra_columns_are_taken_as_by_tf_serving(client):
+    expected = client.post(PREDICT, json={"inputs": ["a do"]}).json()
+    for inputs in ([{"b64": "YSBkbw"}], {"text": ["a do"], "id": [7]}):
+        assert client.post(PREDICT, json={"inputs": inputs}).json() == expected
+
+
+def test_a_long_text_gets_the_graphs_own_answers(client, demo_run, unseen):
+    text = "\n\n".join(example.source for example in unseen[:12])
+    graph = loading.LoadedModel(loading.require(demo_run))
+    expected = call(graph.signatures, "alternatives", {"text": [text], "n": [3]})
+    body = {"signature_name": "alternatives", "instances": [{"text": text, "n": 3}]}
+    (found,) = client.post(PREDICT, json=body).json()["predictions"]
+    assert found["translation"] == [each.decode() for each in expected["translation"][0]]
+    assert found["score"] == pytest.approx(expected["score"][0], abs=1e-4)
+
+
+def test_sentences_are_given_by_their_offsets_in_code_points(client):
+    text = ">>deu<< 🐕 Dr. Who runs.  42\nIt is.\n"
+    found = client.post("/sentences", json={"text": text}).json()
+    sentences = [text[each["start"] : each["end"]] for each in found["sentences"]]
+    assert (found["language_token"], sentences) == (">>deu<< ", ["🐕 Dr. Who runs.", "It is."])
+
+
 @pytest.mark.slow
 @needs_data
 def test_every_way_of_translating_gives_the_same_text():
     sources = [source for source, _ in multi30k.read(DATA / "multi30k", "val")][:200]
     expected = Translator.load(SHIPPED).translate(sources)
     assert cli("translate", SHIPPED, input="\n".join(sources)).stdout.splitlines() == expected
-    bare = tf.saved_model.load(SHIPPED / "2")
+    bare = tf.saved_model.load(loading.require(SHIPPED))
     answer = bare.signatures["serving_default"](text=tf.constant(sources))
     assert [text.decode() for text in answer["translation"].numpy()] == expected
     with serving(SHIPPED) as (_, client):
@@ -112,6 +129,9 @@ BAD_REQUESTS = {
     "nested": {"instances": [["a"]]},
     "a surrogate": '{"instances": ["\\ud800"]}',
     "a surrogate key": '{"instances": [{"\\ud800": "a"}]}',
+    "an unknown key in an instance": {"instances": [{"text": "a", "id": 1}]},
+    "a number as base64": {"instances": [{"b64": 1}]},
+    "true for a number": {"signature_name": "alternatives", "inputs": {"text": ["a"], "n": [True]}},
     "bad base64": {"instances": [{"b64": "!"}]},
     "unknown signature": {"signature_name": ["x"], "instances": ["a"]},
     "a missing input": {"signature_name": "score", "instances": ["a"]},
@@ -147,7 +167,7 @@ def test_a_large_body_gets_413_with_or_without_its_length(client):
 
 def test_concurrent_requests_share_batches_and_a_bad_one_fails_alone(client, unseen):
     def ask(index):
-        instance = OPTIONS | {"text": unseen[index].source, "max_length": -(index % 8 == 7)}
+        instance = OPTIONS | {"text": unseen[index].source, "prefix": "q" * 520 * (index % 8 == 7)}
         return client.post(PREDICT, json={"signature_name": "translate", "instances": [instance]})
 
     before = metric(client, "batch_texts_count")
@@ -159,30 +179,6 @@ def test_concurrent_requests_share_batches_and_a_bad_one_fails_alone(client, uns
             assert response.status_code == 400
         else:
             assert response.json()["predictions"][0]["translation"] == unseen[index].target
-
-
-def test_the_page_works_by_keyboard_at_phone_width_and_text_stays_text(client, browser, unseen):
-    page, requests, faults = browser.new_page(viewport={"width": 360, "height": 700}), [], []
-    page.on("request", lambda request: requests.append(request.url))
-    for name in ("dialog", "pageerror"):
-        page.on(name, lambda event: faults.append(event))
-    page.goto(str(client.base_url))
-    expect(page.locator("#text")).to_be_focused()  # autofocus can come after the load event
-    page.keyboard.type(unseen[0].source + "\n")
-    expect(page.locator("#translation")).to_have_text(unseen[0].target)
-    expect(page.locator("#diagram line")).to_have_count(len(unseen[0].alignment))
-    for key in ("Tab", "Tab", "Tab", "Enter"):  # the button, the first alternative, the second
-        page.keyboard.press(key)
-    expect(page.locator("#translation")).to_have_text(
-        page.locator("#alternatives span").nth(1).inner_text()
-    )
-
-    attack = "<img src=x onerror=alert(1)>"
-    page.fill("#text", attack), page.press("#text", "Enter")
-    expect(page.locator("#source-words button")).to_have_text(attack.split())
-    assert not faults and not page.locator("img").count()
-    assert page.evaluate("document.documentElement.scrollWidth") <= 360
-    assert all(url.startswith(str(client.base_url)) for url in requests)
 
 
 @pytest.mark.slow

@@ -7,7 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from keras_transformer.text.clauses import MAX_CHARACTERS
 from keras_transformer.text.tokens import TERM_END, TERM_SEPARATOR, TERM_START
+from keras_transformer.translation.plans import lay_out
 from tests.text.fake import LENGTHS, Fake, backwards, bracketed
 
 
@@ -135,6 +137,14 @@ def test_a_long_sentence_is_cut_at_its_clauses(translate):
     assert translate.sources == [f"{clause},", *[f"and {clause},"] * 6, f"and {clause}."]
     text = "dog " * 300
     assert translate(text) == text and max(map(len, translate.sources)) <= LENGTHS.longest
+
+
+def test_splitting_before_the_graph_changes_nothing(translate):
+    text = "<b>A dog runs, and " + "a cat sleeps on the mat, " * 150 + "</b> or not. Who knows?"
+    (layout,) = lay_out([text])
+    assert max(map(len, layout.sentences)) <= MAX_CHARACTERS + len("<b></b>")
+    parts = translate.all(layout.sentences, backwards).translation[:, 0]
+    assert layout.join(parts).decode() == translate(text, backwards)
 
 
 def test_a_term_is_read_as_typed_and_its_translation_is_required(translate):

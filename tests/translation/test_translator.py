@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from keras_transformer import Translator, runs
 from keras_transformer.errors import InputError
-from keras_transformer.translation.batches import batches_by_length
+from keras_transformer.translation.batches import run_batches
 from tests.helpers import close, softmax
 
 
@@ -34,10 +34,15 @@ def test_the_batch_changes_nothing(translator, sources):
 
 def test_long_texts_and_wide_beams_go_in_smaller_batches():
     def sizes(**row):
-        return {len(batch) for batch in batches_by_length([{"text": "a"} | row] * 64, 32)}
+        def graph(text, **_):
+            return {"size": [len(text)] * len(text)}
 
-    assert sizes(beam_size=4) == {32} and sizes(text="a" * 300) == sizes(n=16) == {16}
-    assert sizes(beam_size=64, max_length=2048) == {1}
+        rows = [{"text": "a", "n": 4} | row] * 64
+        return {x["size"] for x in run_batches({"alternatives": graph}, "alternatives", rows, 32)}
+
+    assert sizes() == {32}
+    assert sizes(text="a" * 560) == sizes(text="a" * 140, n=16) == {16}
+    assert sizes(n=32, max_length=2048) == {1}
 
 
 def test_blank_stays_blank_and_a_cut_is_reported(translator, unseen):

@@ -1,0 +1,45 @@
+"""The steps from a request to its answers, which `Translator` and the server share."""
+
+from typing import Any
+
+from keras_transformer.errors import InputError
+from keras_transformer.translation.batches import BATCH_SIZE, Row, run_batch, run_batches
+from keras_transformer.translation.older import plan_for_older
+from keras_transformer.translation.plans import Plan, plan_translation
+
+
+class Runner:
+    """Splits a request's texts into sentences, and runs those through a graph's signatures.
+
+    Attributes:
+        is_older: Whether the graph is of release 0.1.0, which splits nothing and pins nothing.
+        prose: Whether its texts are split into sentences.
+    """
+
+    def __init__(self, graph: Any, prose: bool | None = None) -> None:
+        self._graph = graph
+        self.is_older = graph.prose is None
+        self.prose: bool = prose is not False if self.is_older else graph.prose
+        if prose is not None and bool(prose) != self.prose:
+            raise InputError(
+                f"This model was exported with `prose={self.prose}`, which is part of its graph. "
+                f"Export it again with --{'' if prose else 'no-'}prose."
+            )
+
+    def run(self, signature: str, rows: list[Row], batch_size: int = BATCH_SIZE) -> list[Row]:
+        plan = self.plan(signature, rows)
+        return plan.assemble(run_batches(self._graph.signatures, signature, plan.rows, batch_size))
+
+    # The server takes these two steps itself, and merges requests between them.
+
+    def plan(self, signature: str, rows: list[Row]) -> Plan:
+        """The rows to run for a request, which are mostly its sentences."""
+        if not self.prose or not rows:
+            return Plan(rows)
+        if self.is_older:
+            return plan_for_older(signature, rows)
+        splits = signature in ("serving_default", "translate", "alternatives")
+        return plan_translation(rows) if splits else Plan(rows)
+
+    def run_batch(self, signature: str, rows: list[Row]) -> list[Row]:
+        return run_batch(self._graph.signatures, signature, rows)
