@@ -11,7 +11,7 @@ import keras_transformer
 from keras_transformer.data import multi30k
 from keras_transformer.pretrained import importer
 from keras_transformer.runs.settings import resolve
-from keras_transformer.server import app as server
+from keras_transformer.server import running as server
 from keras_transformer_cli import main, process
 from tests.helpers import ROOT, SHIPPED
 
