@@ -9,7 +9,7 @@ PORTABLE := tests/layers tests/models tests/test_objectives.py tests/test_optimi
 DATA ?= $(wildcard ../shared/data/multi30k)
 DATA_FLAG := $(if $(DATA),--data-dir $(DATA))
 
-.PHONY: demo test test-slow test-processes test-jax test-torch lint bench
+.PHONY: demo test test-all test-slow test-processes test-jax test-torch lint bench
 
 demo: .venv/.base
 	$(COMMAND) train --dataset demo --epochs 6 --set num_layers=2 --out runs/demo
@@ -19,6 +19,11 @@ demo: .venv/.base
 
 test: .venv/.dev
 	$(PYTEST) $(QUICK)
+
+# One session for the first three kinds, so that they share the run that they train.
+test-all: .venv/.dev
+	$(PYTEST) -m "not torch" --dist worksteal --durations 20
+	$(MAKE) test-jax test-torch
 
 test-slow: .venv/.dev
 	$(PYTEST) -m slow

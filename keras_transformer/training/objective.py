@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
-from keras_transformer.training.sampling import Sample
+from keras_transformer.training.sampled_softmax import SoftmaxSample
 
 _SMALLEST_PROBABILITY = 1e-37  # near the end of float32's range
 
@@ -22,7 +22,7 @@ def token_losses(
     *,
     label_smoothing: float,
     consistency_weight: float = 0.0,
-    sample: Sample | None = None,
+    sample: SoftmaxSample | None = None,
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Each token's smoothed cross-entropy, and the term to differentiate in its place.
 

@@ -31,7 +31,7 @@ from keras_transformer.training.devices import (
 )
 from keras_transformer.training.epochs import Epochs, total_steps
 from keras_transformer.training.records import Records
-from keras_transformer.training.sampling import Sampler
+from keras_transformer.training.sampled_softmax import SoftmaxSampler
 from keras_transformer.training.trainer import Trainer
 from keras_transformer.training.validation import Validation
 
@@ -193,12 +193,12 @@ def make_trainer(
     return trainer, batches
 
 
-def _sampler(recipe: Recipe, model: TranslationModel, shards: Shards, parts: int) -> Sampler | None:
+def _sampler(recipe: Recipe, model: TranslationModel, shards: Shards, parts: int) -> SoftmaxSampler | None:
     total, counts = model.target_vocabulary_size or model.vocabulary_size, shards.target_counts
     if recipe.softmax_size is None or recipe.softmax_size >= total:
         return None
     counts = np.pad(counts, (0, total - len(counts)))  # an imported model may have spare ids
-    return Sampler(counts, recipe.softmax_size, recipe.batch_tokens / parts)
+    return SoftmaxSampler(counts, recipe.softmax_size, recipe.batch_tokens / parts)
 
 
 def _restore(folder: RunFolder | None, trainer: Trainer, cluster: Cluster) -> Progress:

@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras_transformer.data.batches import Batch
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.training.objective import token_losses
-from keras_transformer.training.sampling import Sampler
+from keras_transformer.training.sampled_softmax import SoftmaxSampler
 
 Logs = dict[str, tf.Tensor]
 
@@ -35,7 +35,7 @@ class Trainer(keras.Model):
         passes: int = 1,
         label_smoothing: float = 0.1,
         consistency_weight: float = 0.0,
-        sampler: Sampler | None = None,
+        sampler: SoftmaxSampler | None = None,
     ) -> None:
         super().__init__(dtype=model.dtype_policy)
         self.model, self.strategy = model, strategy

@@ -1,4 +1,4 @@
-"""The manual's snippets, in the order of their page, and its links."""
+"""The snippets of today's manual and of the released one, in the order of their page."""
 
 import re
 import shlex
@@ -13,10 +13,16 @@ from keras_transformer.pretrained import importer
 from keras_transformer.runs.settings import resolve
 from keras_transformer.server import running as server
 from keras_transformer_cli import main, process
+from tests.docs.manual import RELEASED, TODAY, snippets
 from tests.helpers import ROOT, SHIPPED
 
-PAGES = [ROOT / "README.md", SHIPPED / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+PAGES = [path for path in TODAY if path.endswith(".md")]
+SNIPPETS = {path: snippets(TODAY[path]) for path in PAGES}
+SNIPPETS |= {
+    f"0.1.0/{path}": snippets(text)
+    for path, text in RELEASED.items()
+    if path.endswith(".md") and snippets(text) != SNIPPETS.get(path)
+}
 
 
 @pytest.fixture
@@ -58,12 +64,12 @@ def run_command(arguments, folder):
 
 
 @pytest.mark.slow
-@every_page
+@pytest.mark.parametrize("page", [page for page in SNIPPETS if SNIPPETS[page]])
 def test_the_snippets_run(page, readers_folder):
     names = {}
-    for language, code in re.findall(r"(?s)```(\w+)\n(.*?)```", page.read_text(encoding="utf-8")):
+    for language, code in SNIPPETS[page]:
         if language == "python":
-            exec(compile(code, str(page), "exec"), names)
+            exec(compile(code, page, "exec"), names)
         elif language == "toml":
             (readers_folder / "settings.toml").write_text(code)
         else:
@@ -72,9 +78,10 @@ def test_the_snippets_run(page, readers_folder):
                     run_command(arguments, readers_folder)
 
 
-@every_page
-def test_the_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+@pytest.mark.parametrize("name", PAGES)
+def test_the_links_lead_somewhere(name):
+    page = ROOT / name
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", TODAY[name]):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:

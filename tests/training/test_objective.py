@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from keras_transformer._tokens import cross_entropy
 from keras_transformer.training.objective import token_losses
-from keras_transformer.training.sampling import Sample
+from keras_transformer.training.sampled_softmax import SoftmaxSample
 from tests.helpers import close, normal
 
 LABELS = tf.constant([4, 9, 4] * 2)
@@ -48,7 +48,7 @@ def test_a_sampled_id_counts_as_that_many_copies_of_itself():
     outputs, rows = tf.constant(normal(6, 8)), tf.constant(normal(11, 8, seed=1))
     ids, weights = [9, 4, 0, 7], [1, 1, 4, 5]
     places = tf.scatter_nd(np.c_[ids], tf.range(4), [11])
-    sample = Sample(tf.constant(ids), tf.constant(weights, tf.float32), places)
+    sample = SoftmaxSample(tf.constant(ids), tf.constant(weights, tf.float32), places)
     options = {"label_smoothing": 0.1, "consistency_weight": 2.0}
     with tf.GradientTape(persistent=True) as tape:
         tape.watch([outputs, rows])

@@ -101,8 +101,9 @@ def test_a_loss_that_is_not_finite_exports_nothing(arguments, tmp_path):
 
 
 def in_namespace(flag, script, *arguments):
-    if not shutil.which("unshare") or subprocess.run(["unshare", "-r", flag, "true"]).returncode:
-        pytest.skip("this needs Linux namespaces")
+    has_tools = shutil.which("unshare") and shutil.which("ip")
+    if not has_tools or subprocess.run(["unshare", "-r", flag, "true"]).returncode:
+        pytest.skip("this needs Linux namespaces, and `ip`")
     command = ["unshare", "-r", flag, "sh", "-c", script, "sh", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, timeout=600)
 

@@ -5,7 +5,7 @@ import tensorflow as tf
 
 from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.models import Transformer
-from keras_transformer.training.sampling import Sampler
+from keras_transformer.training.sampled_softmax import SoftmaxSampler
 from keras_transformer.training.trainer import Trainer
 from tests.helpers import SMALL, close
 
@@ -19,7 +19,7 @@ INPUTS = np.arange(40, dtype="int32").reshape(8, 5) % 7 + 4, np.roll(LABELS, 1, 
     [
         {"passes": 2},
         # Four groups share six tokens. Each samples every id, and without dropout the copies agree.
-        {"passes": 8, "sampler": Sampler(np.ones(11), 11, tokens=44), "consistency_weight": 1.0},
+        {"passes": 8, "sampler": SoftmaxSampler(np.ones(11), 11, tokens=44), "consistency_weight": 1.0},
     ],
 )
 def test_accumulating_uneven_parts_gives_the_whole_batchs_update(split):
@@ -66,7 +66,7 @@ def test_the_trainer_turns_dropout_on():
 
 def test_a_sampled_softmax_moves_only_the_output_rows_in_its_sample():
     model = Transformer(300, **SMALL | {"num_layers": 1}, tie_output=False)
-    before, sampler = model.output_embedding.embeddings.numpy(), Sampler(np.ones(300), 60)
+    before, sampler = model.output_embedding.embeddings.numpy(), SoftmaxSampler(np.ones(300), 60)
     options = {"sampler": sampler, "consistency_weight": 1.0}
     trainer = Trainer(model, keras.optimizers.SGD(0.5), tf.distribute.get_strategy(), **options)
     trainer.fit(tf.data.Dataset.from_tensors((INPUTS, LABELS)), shuffle=False, verbose=0)

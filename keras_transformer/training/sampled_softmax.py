@@ -9,7 +9,7 @@ import tensorflow as tf
 _MOST_GROUPS = 4  # each is compiled by itself
 
 
-class Sample(NamedTuple):
+class SoftmaxSample(NamedTuple):
     """A sum over `ids`, times `weights`, is an unbiased estimate of the sum over every id."""
 
     ids: tf.Tensor  # (size,)
@@ -17,7 +17,7 @@ class Sample(NamedTuple):
     places: tf.Tensor  # (V,) each sampled id's place in `ids`
 
 
-class Sampler:
+class SoftmaxSampler:
     """Takes some tokens' labels, and others at random, by priority sampling (Duffield et al. 2007).
 
     Args:
@@ -32,7 +32,7 @@ class Sampler:
         self.size, self.groups = size, min(math.ceil(tokens / size), _MOST_GROUPS)
         self._importance = np.sqrt(counts + counts.mean() / 100).astype(np.float32)
 
-    def __call__(self, labels: tf.Tensor) -> Sample:
+    def __call__(self, labels: tf.Tensor) -> SoftmaxSample:
         """`labels`, `(N,)`, also seed the draw: a resumed run repeats it with no state stored."""
         total = len(self._importance)
         size = tf.minimum(tf.maximum(self.size, tf.size(labels) + 2), total)
@@ -44,4 +44,4 @@ class Sampler:
         best, ids = tf.math.top_k(tf.pad(priorities, [[0, 1]]), size + 1)
         threshold, ids = best[-1], ids[:-1]
         weights = tf.maximum(threshold / tf.gather(importance, ids), 1)
-        return Sample(ids, weights, tf.math.unsorted_segment_sum(tf.range(size), ids, total))
+        return SoftmaxSample(ids, weights, tf.math.unsorted_segment_sum(tf.range(size), ids, total))

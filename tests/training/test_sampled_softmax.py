@@ -3,21 +3,21 @@ import tensorflow as tf
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_transformer.training.sampling import Sampler
+from keras_transformer.training.sampled_softmax import SoftmaxSampler
 
 COUNTS = np.arange(40) ** 2  # id 0 is never a label
 
 
 @given(st.lists(st.integers(0, 39), min_size=1, max_size=50), st.integers(1, 50))
 def test_a_sample_holds_every_label_once_whatever_its_size(labels, size):
-    ids, weights, places = (x.numpy() for x in Sampler(COUNTS, size)(tf.constant(labels)))
+    ids, weights, places = (x.numpy() for x in SoftmaxSampler(COUNTS, size)(tf.constant(labels)))
     assert len(set(ids)) == len(ids) == min(max(size, len(labels) + 2), 40)
     assert ids[places[labels]].tolist() == labels and (weights[places[labels]] == 1).all()
     assert np.isfinite(weights).all() and (len(ids) < 40 or (weights == 1).all())
 
 
 def test_each_id_counts_once_on_average_and_common_ones_come_oftener():
-    sampler = Sampler(COUNTS, 20)
+    sampler = SoftmaxSampler(COUNTS, 20)
 
     @tf.function(jit_compile=True, autograph=False)
     def draw(batches):
@@ -35,5 +35,5 @@ def test_each_id_counts_once_on_average_and_common_ones_come_oftener():
 
 
 def test_tokens_are_dealt_into_as_few_groups_as_fit_but_at_most_four():
-    groups = [Sampler(COUNTS, 20, tokens).groups for tokens in (5, 20, 21, 60, 1000)]
+    groups = [SoftmaxSampler(COUNTS, 20, tokens).groups for tokens in (5, 20, 21, 60, 1000)]
     assert groups == [1, 1, 2, 3, 4]
