@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from keras_transformer import layers, losses, metrics, models, optimizers, schedules
 from keras_transformer.optimizers import make_optimizer
+from keras_transformer.process import tune_process
 from keras_transformer.text import registration as _registration  # noqa: F401
 
 if TYPE_CHECKING:
@@ -50,6 +51,7 @@ __all__ = [
     "optimizers",
     "schedules",
     "train",
+    "tune_process",
 ]
 
 

@@ -99,8 +99,7 @@ def train(
     settings = (_read_config(config) if config else {}) | flags
     preset_in_file = settings.pop("preset", None)
     preset = preset or preset_in_file
-    if _is_recurrent(preset, out, init_from):
-        process.tune_for_recurrence()
+    keras_transformer.tune_process("train", recurrent=_is_recurrent(preset, out, init_from))
     training: Pairs
     validation: Pairs | None = None
     if dataset:

@@ -20,7 +20,7 @@ from tests.helpers import ROOT
 
 PINNED = (ROOT / "tests" / "public_surface.txt").read_text().splitlines()
 MODULES = ["", ".layers", ".losses", ".metrics", ".schedules", ".models", ".plots", ".data"]
-MODULES += [".errors", ".optimizers"]
+MODULES += [".errors", ".optimizers", ".callbacks"]
 
 
 def pinned(kind):

@@ -15,6 +15,7 @@ import json
 import os
 import shutil
 import tempfile
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -39,8 +40,10 @@ from keras_transformer.runs.config import (
 )
 from keras_transformer.runs.progress import Progress, Row
 from keras_transformer.runs.settings import MODELS, Settings
+from keras_transformer.runs.spares import Spares
 from keras_transformer.runs.vocabulary import LEXICON, TOKENIZERS, Vocabulary, tokenizer_digests
 
+_CONFIG = "config.json"
 _INPUTS = {
     "training": "the training data",
     "validation": "the validation data",
@@ -57,17 +60,21 @@ class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path)
         self.saved_models, self.logs = self.path / "saved_model", self.path / "logs"
-        self._config, self._model = self.path / "config.json", self.path / "model.keras"
-        self._history = self.path / "history.csv"
+        self._config, self._model = self.path / _CONFIG, self.path / "model.keras"
+        self._history, self._checkpoints = self.path / "history.csv", self.path / "checkpoints"
         self._vocabulary_files = [self.path / name for name in (*TOKENIZERS, LEXICON)]
+        self._spares = Spares(self.path, (_CONFIG, *TOKENIZERS, LEXICON))
 
     @property
     def is_run(self) -> bool:
-        return self._config.is_file() and (self.path / TOKENIZERS[0]).is_file()
+        """Other programs write a config.json too, so that alone is not enough."""
+        own = (self._spares.whole(TOKENIZERS[0]) / TOKENIZERS[0], self._model, self._checkpoints)
+        return (self._spares.whole(_CONFIG) / _CONFIG).is_file() and any(map(Path.exists, own))
 
     @property
     def has_model_file(self) -> bool:
-        return self._model.exists()
+        """One that is cut short does not count."""
+        return zipfile.is_zipfile(self._model)
 
     @property
     def has_model(self) -> bool:
@@ -85,12 +92,15 @@ class RunFolder:
                 "needs the folder that `train` or `import` wrote; a SavedModel alone is not enough."
             )
         try:
-            stored = json.loads(self._config.read_bytes())
+            stored = json.loads((self._spares.whole(_CONFIG) / _CONFIG).read_bytes())
             if stored["format_version"] <= FORMAT_VERSION:
                 return parse(migration.upgrade_config(stored, self.path))
         except (ValueError, KeyError, TypeError, RecursionError) as error:
             fault = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise InputError(f"{self._config} is damaged, or is not a run's: {fault}.") from error
+            raise InputError(
+                f"{self._config} is damaged, or is not a run's: {fault}. "
+                + self._spares.advice(_CONFIG)
+            ) from error
         raise InputError(
             f"{self.path} is in format version {stored['format_version']}, but this release reads "
             f"up to {FORMAT_VERSION}. Upgrade keras-transformer-nmt."
@@ -110,24 +120,31 @@ class RunFolder:
         return not self.is_run or migration.splits_by_source(self.read_config())
 
     def read_vocabulary(self) -> Vocabulary:
-        config, found = self.read_config(), tokenizer_digests(self.path)
+        config, folder = self.read_config(), self._spares.whole(*TOKENIZERS, LEXICON)
+        found = tokenizer_digests(folder)
         for name in TOKENIZERS:
             if found.get(name) != config.tokenizers.get(name):
                 fault = "is not the tokenizer that this run has" if name in found else "is missing"
-                raise InputError(f"{self.path / name} {fault}. Put the run's own back.")
-        migration.check_tokenizers(config, self.path, self.saved_models)
-        return Vocabulary.load(self.path, config.task_prefix)
+                raise InputError(f"{self.path / name} {fault}. {self._spares.advice(name)}")
+        migration.check_tokenizers(config, folder, self.saved_models)
+        return Vocabulary.load(folder, config.task_prefix)
 
     def read_history(self) -> dict[str, list[float]]:
-        """Each column of history.csv."""
-        self.read_trained_config()
-        if not self._history.exists():
-            raise InputError(f"{self.path} has no history.csv, which its first epoch writes.")
-        rows = list(csv.DictReader(read_lines(self._history)))
+        """Each column of history.csv. The checkpoints make up for rows that it has lost."""
+        progress = self.checkpoints.latest_progress() or Progress()
+        if not (rows := max(progress.history, self._history_rows(), key=len)):
+            raise InputError(
+                f"{self.path} has no figures: no epoch has ended, or history.csv and the "
+                "checkpoints are lost."
+            )
+        return {name: [float(row[name]) for row in rows] for name in rows[0]}
+
+    def _history_rows(self) -> list[Row]:
         try:
-            return {name: [float(row[name]) for row in rows] for name in rows[0]}
-        except (ValueError, TypeError, IndexError) as error:
-            raise InputError(f"{self._history} is not the table that training wrote.") from error
+            rows = csv.DictReader(read_lines(self._history))
+            return [{name: float(value) for name, value in row.items()} for row in rows]
+        except (ValueError, TypeError, OSError, csv.Error):
+            return []
 
     def load(self) -> Run:
         config, vocabulary = self.read_config(), self.read_vocabulary()
@@ -146,20 +163,24 @@ class RunFolder:
             config=self.read_trained_config(),
             vocabulary=functools.cache(self.read_vocabulary),
         )
-        return Checkpoints(self.path / "checkpoints", upgrade)
+        return Checkpoints(self._checkpoints, upgrade)
 
     def stored_model(self) -> TranslationModel:
         """The model before any migration. Most callers want `load`."""
         if self.has_model_file:
             return self._read_model()
+        lost = f"{self._model} is missing or cut short"
         if isinstance(config := self.read_config(), ImportedConfig):
-            raise InputError(f"{self._model} is missing. Import {config.imported_from} again.")
+            raise InputError(f"{lost}. Import {config.imported_from} again, into a new folder.")
         if progress := self._final_progress():
             model, name = self._from_checkpoints(progress)
-            notice(f"{self._model} is missing, so this takes {name} from the checkpoints.")
+            notice(f"{lost}, so this takes {name} from the checkpoints.")
             return model
         if config.exported_step:
-            raise InputError(f"{self._model} is missing, and no checkpoint is left to rebuild it.")
+            raise InputError(
+                f"{lost}, and no checkpoint is left to rebuild it. The run's `train` command "
+                "trains it again."
+            )
         raise InputError(f"{self.path} has not finished training. Run its `train` command again.")
 
     def _read_model(self) -> TranslationModel:
@@ -207,6 +228,8 @@ class RunFolder:
             except BlockingIOError:
                 raise InputError(f"Another process is training in {self.path}.") from None
             self._clear_leftovers()
+            if self.is_run:
+                self._spares.restore()
             try:
                 yield
             finally:
@@ -256,6 +279,7 @@ class RunFolder:
     def update_config(self, **changes: Any) -> None:
         with atomic_file(self._config) as draft:
             _write_config(draft, self.read_trained_config().replace(**changes))
+        self._spares.update()
 
     def write_model(self, model: TranslationModel) -> None:
         with atomic_file(self._model) as draft:
@@ -267,6 +291,10 @@ class RunFolder:
                 writer = csv.DictWriter(file, list(rows[0]))
                 writer.writeheader()
                 writer.writerows(rows)
+
+    def mend_history(self, rows: list[Row]) -> None:
+        if len(self._history_rows()) < len(rows):
+            self.write_history(rows)
 
     def _create(self, vocabulary: Vocabulary, **details: Any) -> None:
         """config.json makes the folder a run. Until then, its draft marks the files as ours."""
@@ -286,6 +314,7 @@ class RunFolder:
                     if path.name not in found:
                         path.unlink(missing_ok=True)
                 raise
+        self._spares.update()
 
     def _clear_leftovers(self) -> None:
         """Remove what a killed process was still writing; refuse a folder of other things."""
@@ -302,6 +331,11 @@ class RunFolder:
                 draft.unlink(missing_ok=True)
 
     def _not_a_run(self) -> InputError:
+        if self._checkpoints.is_dir() and (self.path / TOKENIZERS[0]).is_file():
+            return InputError(
+                f"{self._config} is missing, so this run cannot go on, and it will not be "
+                "overwritten. Put the file back, or name a new folder."
+            )
         return InputError(
             f"{self.path} already exists and is not a run, so it will not be overwritten. Name a "
             "new folder."

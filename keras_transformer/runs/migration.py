@@ -56,7 +56,7 @@ def check_tokenizers(config: Config, folder: Path, saved_models: Path) -> None:
     if (others := config.tokenizers.keys() - found) and b"__saved_model_init_op" in graph:
         raise InputError(
             f"{folder / min(others)} is not the tokenizer that this run was exported with. Put the "
-            "run's own back."
+            "run's own back. Without it, start again in a new folder."
         )
 
 

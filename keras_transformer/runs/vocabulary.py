@@ -64,4 +64,6 @@ def load_lexicon(path: Path) -> Lexicon:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as arrays:
             return Lexicon(**arrays)
     except (zipfile.BadZipFile, ValueError, EOFError, TypeError) as error:
-        raise InputError(f"{path} is damaged: {error}") from error
+        raise InputError(
+            f"{path} is damaged ({error}). Delete it: only the shortlist needs it."
+        ) from error

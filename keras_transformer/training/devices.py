@@ -3,15 +3,15 @@
 import json
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from keras_transformer import process
 from keras_transformer.errors import InputError
 from keras_transformer.runs.settings import Recipe
 
-# XLA's own bfloat16 products on a CPU are slower than its float32 ones; oneDNN's are faster.
-_ONEDNN_FLAG = "--xla_cpu_experimental_onednn_custom_call=true"
+_NVIDIA_DRIVER = Path("/proc/driver/nvidia/version")
 
 
 class Cluster(NamedTuple):
@@ -50,19 +50,41 @@ def micro_batch_tokens(recipe: Recipe) -> int:
     """How much of a batch to take in one pass. Few passes are faster, and need more memory."""
     if recipe.micro_batch_tokens:
         return recipe.micro_batch_tokens
-    tokens = 4096 if tf.config.list_physical_devices("GPU") else 2304
+    tokens = 4096 if tf.config.get_visible_devices("GPU") else 2304
     return tokens // 2 if recipe.consistency_weight else tokens
 
 
 def choose_precision(setting: str) -> str:
-    """ "auto" is mixed bfloat16 on a CPU where that is faster, and float32 elsewhere."""
+    """ "auto" is mixed bfloat16 where that is faster, and float32 elsewhere."""
     if setting != "auto":
         return setting
-    cpu = Path("/proc/cpuinfo")
-    faster = (
-        _ONEDNN_FLAG in os.environ.get("XLA_FLAGS", "")
-        and not tf.config.list_physical_devices("GPU")
-        and cpu.exists()
-        and "avx512_bf16" in cpu.read_text()
-    )
-    return "mixed_bfloat16" if faster else "float32"
+    if gpus := _gpus():  # NVIDIA's have had bfloat16 since Ampere
+        is_faster = all(gpu.get("compute_capability", (0, 0)) >= (8, 0) for gpu in gpus)
+    else:
+        is_faster = process.has_fast_bfloat16()
+    return "mixed_bfloat16" if is_faster else "float32"
+
+
+def describe_devices() -> str:
+    """What will compute and, on a machine with NVIDIA's driver, why that is not a GPU."""
+    if gpus := _gpus():
+        return f"Training on {', '.join(gpu.get('device_name', 'a GPU') for gpu in gpus)}."
+    if not _NVIDIA_DRIVER.exists():
+        return "Training on the CPU."
+    if tf.config.list_physical_devices("GPU"):
+        reason = "this program has hidden the GPUs"
+    elif (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
+        reason = f"CUDA_VISIBLE_DEVICES is {visible!r}"
+    elif not tf.test.is_built_with_cuda():
+        reason = "this build of TensorFlow has no CUDA"
+    else:
+        reason = (
+            "TensorFlow could not start CUDA. If its libraries are missing, run `pip install "
+            '".[cuda]"` in the project\'s folder. TF_CPP_MIN_LOG_LEVEL=0 shows what failed'
+        )
+    return f"Training on the CPU, although this machine has NVIDIA's driver: {reason}."
+
+
+def _gpus() -> list[dict[str, Any]]:
+    visible = tf.config.get_visible_devices("GPU")
+    return [tf.config.experimental.get_device_details(gpu) for gpu in visible]

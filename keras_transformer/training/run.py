@@ -26,6 +26,7 @@ from keras_transformer.training import cleaning, preparation
 from keras_transformer.training.devices import (
     Cluster,
     choose_precision,
+    describe_devices,
     find_cluster,
     micro_batch_tokens,
 )
@@ -81,9 +82,7 @@ def train(
         if not resuming and "max_length" not in (settings or {}):
             shards.require_few_too_long()
         trainer, batches = make_trainer(chosen, vocabulary, parent, shards, cluster)
-        validation = Validation(
-            saved_model.graph_of(Run(model, vocabulary)), split.validation, recipe
-        )
+        validation = Validation(model, vocabulary, split.validation, recipe)
         steps = total_steps(recipe, batches)
         if cluster.is_chief and resuming:
             folder.update_config(settings=chosen.flat(), total_steps=steps, exported_step=None)
@@ -121,6 +120,8 @@ def _conclude(folder: RunFolder, settings: Settings, cluster: Cluster) -> bool:
     if progress is None or not (limits := progress.limits_reached(settings.recipe)):
         return False
     if exported and progress.step == config.exported_step and not changed & EXPORT_KEYS:
+        if cluster.is_chief:
+            folder.mend_history(progress.history)
         keys = "` and `".join(limits)
         notice(f"{folder.path} has finished training. To continue it, raise `{keys}`.")
     elif cluster.is_chief:
@@ -179,7 +180,7 @@ def make_trainer(
     notice(
         f"{model.count_params():,} parameters; {steps:,} updates, {len(batches):,} an epoch; "
         f"{precision}{f'; {replicas} replicas' * (replicas > 1)}. "
-        "The first update compiles the step."
+        f"{describe_devices()} The first update compiles the step."
     )
     trainer = Trainer(
         model,
@@ -193,7 +194,9 @@ def make_trainer(
     return trainer, batches
 
 
-def _sampler(recipe: Recipe, model: TranslationModel, shards: Shards, parts: int) -> SoftmaxSampler | None:
+def _sampler(
+    recipe: Recipe, model: TranslationModel, shards: Shards, parts: int
+) -> SoftmaxSampler | None:
     total, counts = model.target_vocabulary_size or model.vocabulary_size, shards.target_counts
     if recipe.softmax_size is None or recipe.softmax_size >= total:
         return None

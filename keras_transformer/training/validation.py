@@ -7,28 +7,30 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from keras_transformer.callbacks import BLEU
 from keras_transformer.data.batches import Batches
 from keras_transformer.data.shards import Pair, Shards
 from keras_transformer.errors import InputError
-from keras_transformer.evaluation import corpus_scores
-from keras_transformer.exporting.graph import TextGraph
 from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.metrics import Perplexity, TokenAccuracy
+from keras_transformer.models.base import TranslationModel
 from keras_transformer.progress import notice
+from keras_transformer.runs import Vocabulary
 from keras_transformer.runs.settings import Recipe
 from keras_transformer.training.devices import micro_batch_tokens
 from keras_transformer.training.preparation import longest_pair
-from keras_transformer.translation.translator import Translator
 
 
 class Validation:
-    """Scores `graph.model`, a float32 copy on one device, with the graph that will be exported."""
+    """Scores `model`, a float32 copy on one device."""
 
-    def __init__(self, graph: TextGraph, pairs: Sequence[Pair], recipe: Recipe) -> None:
-        self.model = model = graph.model
-        self._translator, self._output_kernel = Translator(graph), graph.output_kernel
-        self._sources, self._references = zip(*pairs[: recipe.max_validation_pairs], strict=True)
-        tokenizers = graph.source_tokenizer, graph.target_tokenizer
+    def __init__(
+        self, model: TranslationModel, vocabulary: Vocabulary, pairs: Sequence[Pair], recipe: Recipe
+    ) -> None:
+        self.model, tokenizers = model, vocabulary.tokenizers
+        scored = pairs[: recipe.max_validation_pairs]
+        self._bleu = BLEU(scored, vocabulary.tokenizer, vocabulary.target_tokenizer)
+        self._bleu.set_model(model)
         max_length = longest_pair(recipe, model)
         shards = Shards(pairs, tokenizers, packed=model.takes_packed_batches, max_length=max_length)
         if not shards.pairs:
@@ -60,10 +62,8 @@ class Validation:
         for inputs, labels in self._dataset:
             self._step(inputs, labels)
         scores = {f"val_{metric.name}": float(metric.result()) for metric in metrics}
-        self._output_kernel.update()
-        translations = [result.text for result in self._translator.stream(self._sources)]
-        scores["val_bleu"] = corpus_scores(translations, self._references)["bleu"]
-        return scores, (self._sources[0], translations[0])
+        scores["val_bleu"] = self._bleu.score()
+        return scores, (self._bleu.pairs[0][0], self._bleu.translations[0])
 
     def _measure(self, inputs: Any, labels: tf.Tensor) -> None:
         logits = self.model(inputs)

@@ -1,5 +1,6 @@
 """Finding a SavedModel, and loading it as TF Serving does."""
 
+import shlex
 import threading
 import weakref
 from pathlib import Path
@@ -34,16 +35,18 @@ class LoadedModel:
 
     def __init__(self, path: Path) -> None:
         require_own_process()
-        description = contents.read_description(path)
-        self.path, self.kind = path, description.kind
-        self.prose, self.has_attention = description.prose, description.has_attention
         session = tf.compat.v1.Session(graph=tf.Graph(), config=_session_config())
         weakref.finalize(self, session.close)
         try:
+            description = contents.read_description(path)
             self.definitions = _restore(session, path)
+        except InputError as error:
+            raise InputError(f"{error}{_way_to_replace(path)}") from error
         except Exception as error:  # a damaged file can raise almost anything from its parser
-            reason = contents.first_line(error)
-            raise InputError(f"The SavedModel in {path} is damaged: {reason}") from error
+            fault = f"The SavedModel in {path} is damaged: {contents.first_line(error)}"
+            raise InputError(fault + _way_to_replace(path)) from error
+        self.path, self.kind = path, description.kind
+        self.prose, self.has_attention = description.prose, description.has_attention
         if not description.format_version and (missing := _ALWAYS_THERE - set(self.definitions)):
             raise InputError(
                 f"{path} is a SavedModel, but not a translator from this library: it lacks the "
@@ -52,6 +55,16 @@ class LoadedModel:
         self.signatures: dict[str, Signature] = {
             name: _Signature(session, definition) for name, definition in self.definitions.items()
         }
+
+
+def _way_to_replace(saved_model: Path) -> str:
+    run = runs.RunFolder(saved_model.parent.parent)
+    return f"\n{_export_command(run)}" if run.is_run and run.has_model else ""
+
+
+def _export_command(run: runs.RunFolder) -> str:
+    command = "keras-transformer", "export", str(run.path), "--out", str(run.saved_models)
+    return f"To export the run again: {shlex.join(command)}"
 
 
 class _Signature:
@@ -135,11 +148,9 @@ def require(path: Path) -> Path:
             f"{path} holds a model without its tokenizer. Name its run folder, or load it with "
             "`keras.saving.load_model` and give it to `Translator.from_model` or `export`."
         )
-    if runs.RunFolder(path).is_run:
-        raise InputError(
-            f"The run in {path} has no SavedModel. If it was interrupted, run its `train` command "
-            "again; otherwise make one with `export`."
-        )
+    if (run := runs.RunFolder(path)).is_run:
+        advice = _export_command(run) if run.has_model else "Run its `train` command again."
+        raise InputError(f"The run in {path} has no SavedModel. {advice}")
     raise InputError(
         f"{path} is not a model: it holds no saved_model.pb, no numbered versions, and no run."
     )

@@ -16,6 +16,7 @@ def invoke(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
     for name in ("tune_for_training", "tune_for_translating"):
         monkeypatch.setattr(process, name, lambda: None)
+    monkeypatch.setattr("keras_transformer.tune_process", lambda *_, **__: None)
 
     def invoke(*arguments):
         result = CliRunner().invoke(main.app, list(map(str, arguments)))

@@ -29,6 +29,7 @@ SNIPPETS |= {
 def readers_folder(tmp_path, monkeypatch, demo_run, unseen):
     """The files that the snippets name."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(keras_transformer, "tune_process", lambda *_, **__: None)
     (tmp_path / "saved_models").symlink_to(SHIPPED.parent)
     shutil.copytree(demo_run, tmp_path / "runs" / "mine")
     pairs = [example[:2] for example in unseen[:40]]

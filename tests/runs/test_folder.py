@@ -1,5 +1,6 @@
 import json
 import shutil
+import zipfile
 
 import numpy as np
 import pytest
@@ -23,7 +24,7 @@ def start_like(run, folder, vocabulary=None):
 
 def test_a_deleted_model_is_rebuilt_from_the_checkpoints(folder, capsys):
     expected = folder.load().model
-    (folder.path / "model.keras").write_bytes(b"half a file")
+    zipfile.ZipFile(folder.path / "model.keras", "w").close()
     with pytest.raises(InputError, match=r"model\.keras cannot be loaded"):
         folder.load()
     (folder.path / "model.keras").unlink()
@@ -72,7 +73,7 @@ def test_a_start_that_was_killed_is_begun_again(folder, tmp_path, tokenizer, mon
         start_like(folder, RunFolder(tmp_path / "first"))
     assert (killed / "tokenizer.model").exists() and not RunFolder(killed).is_run
     start_like(folder, RunFolder(killed), Vocabulary(tokenizer))
-    assert {path.name for path in killed.iterdir()} == {"config.json", "tokenizer.model"}
+    assert {path.name for path in killed.iterdir()} == {"config.json", "tokenizer.model", "spare"}
 
 
 def test_a_tokenizer_that_may_be_someones_own_is_never_overwritten(folder, tmp_path, tokenizer):

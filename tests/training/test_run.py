@@ -43,6 +43,7 @@ def test_a_run_leaves_its_files_and_says_what_it_read(demo_run):
         "checkpoints",
         "logs",
         "saved_model",
+        "spare",
     }
     assert {path.name for path in demo_run.iterdir()} == names
     rows = list(csv.DictReader((demo_run / "history.csv").read_text().splitlines()))

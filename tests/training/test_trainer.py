@@ -19,7 +19,11 @@ INPUTS = np.arange(40, dtype="int32").reshape(8, 5) % 7 + 4, np.roll(LABELS, 1, 
     [
         {"passes": 2},
         # Four groups share six tokens. Each samples every id, and without dropout the copies agree.
-        {"passes": 8, "sampler": SoftmaxSampler(np.ones(11), 11, tokens=44), "consistency_weight": 1.0},
+        {
+            "passes": 8,
+            "sampler": SoftmaxSampler(np.ones(11), 11, tokens=44),
+            "consistency_weight": 1.0,
+        },
     ],
 )
 def test_accumulating_uneven_parts_gives_the_whole_batchs_update(split):
