@@ -56,7 +56,7 @@ class Corpus:
             unequal.append(longer > _UNEQUAL_FACTOR * shorter + _UNEQUAL_MARGIN)
         self.digest = digest.hexdigest()
         sources, targets = np.frombuffer(hashes, np.int64).reshape(-1, 2).T
-        self._sources = sources.copy()
+        self.source_hashes = sources.copy()
         self.kept = np.ones(len(sources), bool)
         self.copies, self.unequal = sources == targets, np.frombuffer(unequal, bool)
         self.repeats = np.ones(len(sources), bool)
@@ -77,12 +77,14 @@ class Corpus:
 
     def sharing_a_source(self, other: "Corpus") -> np.ndarray:
         """For each pair, whether it is kept and `other` has kept a pair with its source."""
-        return self.kept & np.isin(self._sources, other._sources[other.kept])
+        return self.kept & np.isin(self.source_hashes, other.source_hashes[other.kept])
 
     def choose_by_source(self, count: int) -> np.ndarray:
         """All pairs of some random sources: at most `count` if that can be, and never all."""
         places = np.flatnonzero(self.kept)
-        _, firsts, sizes = np.unique(self._sources[places], return_index=True, return_counts=True)
+        _, firsts, sizes = np.unique(
+            self.source_hashes[places], return_index=True, return_counts=True
+        )
         order = np.argsort(firsts)  # hashes differ from process to process
         firsts, sizes = places[firsts[order]], sizes[order]
         drawn, chosen = self._draw(len(firsts), min(count, len(firsts) - 1)), []
@@ -91,7 +93,7 @@ class Corpus:
                 chosen.append(group)
                 count -= sizes[group]
         chosen = chosen or sorted(drawn, key=sizes.__getitem__)[:1]
-        return self.kept & np.isin(self._sources, self._sources[firsts[chosen]])
+        return self.kept & np.isin(self.source_hashes, self.source_hashes[firsts[chosen]])
 
     def choose(self, count: int) -> np.ndarray:
         """At most `count` random pairs."""
