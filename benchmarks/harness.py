@@ -12,8 +12,13 @@ HERE = Path(__file__).parent
 WORK = HERE / ".work"
 IMAGES = HERE.parent / "docs" / "images"
 COMMAND = [sys.executable, "-m", "keras_transformer_cli"]
+ROUNDS = 7  # On a shared host, one round can be a third slower than the next.
+SHAPES = {
+    "tiny": {"num_layers": 4, "hidden_dim": 128, "num_heads": 4, "intermediate_dim": 256},
+    "base": {"num_layers": 6, "hidden_dim": 512, "num_heads": 8, "intermediate_dim": 2048},
+}
 
-# What `keras-transformer train` does to the allocator. The peers get it too.
+# What `tune_process` does to the allocator. The peers get it too.
 TUNED_ALLOCATOR = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
@@ -31,9 +36,12 @@ def environment(peer):
 
 
 class Worker:
-    """A script from workers/, which waits for the name of a task, runs it, and answers."""
+    """A script from workers/, which waits for the name of a task, runs it, and answers.
 
-    def __init__(self, script, *, peer=None, env=(), **job):
+    `root` is the checkout whose script and package it runs.
+    """
+
+    def __init__(self, script, *, peer=None, env=(), root=HERE.parent, **job):
         WORK.mkdir(exist_ok=True)
         reader, writer = os.pipe()
         self._log = WORK / f"{script}-{time.time_ns()}.log"
@@ -41,10 +49,10 @@ class Worker:
             self._process = subprocess.Popen(
                 [
                     environment(peer) if peer else sys.executable,
-                    HERE / "workers" / f"{script}.py",
+                    root / "benchmarks" / "workers" / f"{script}.py",
                     json.dumps(job, default=str),
                 ],
-                env={**os.environ, **dict(env), "BENCH_ANSWERS": str(writer)},
+                env=os.environ | dict(env, BENCH_ANSWERS=str(writer), PYTHONPATH=str(root)),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,

@@ -1,84 +1,21 @@
 """`make bench`: training and decoding against the peers, on Multi30k with a trained `tiny` run."""
 
 import argparse
-import json
 import shutil
 from pathlib import Path
 
 import harness
 import numpy as np
-from harness import COMMAND, IMAGES, TUNED_ALLOCATOR, WORK, Worker
+from harness import COMMAND, IMAGES, ROUNDS, SHAPES, WORK, Worker
 from matplotlib.figure import Figure
+from training_speed import training
 
 from keras_transformer import runs
 from keras_transformer.data import multi30k
 from keras_transformer.evaluation import corpus_scores
 from keras_transformer.exporting.ctranslate import export_ctranslate2
-from keras_transformer.runs.settings import RECIPES
 
-SHAPES = {
-    "tiny": {"num_layers": 4, "hidden_dim": 128, "num_heads": 4, "intermediate_dim": 256},
-    "base": {"num_layers": 6, "hidden_dim": 512, "num_heads": 8, "intermediate_dim": 2048},
-}
 OURS = "Ours, command line"
-ROUNDS = 7  # On a shared host, one round can be a third slower than the next.
-
-
-def training(run, data, preset, steps, rounds):
-    tokenizer, ids = runs.RunFolder(run).read_vocabulary().tokenizer, WORK / "ids.json"
-    sides = [tokenizer.encode(side) for side in zip(*multi30k.read(data, "train"), strict=True)]
-    ids.write_text(json.dumps(list(zip(*sides, strict=True))))
-    ours = {"run": run, "data": data, "preset": preset, "steps": steps}
-    theirs = {
-        "env": TUNED_ALLOCATOR,
-        "ids": ids,
-        "steps": steps,
-        "shape": SHAPES[preset] | {"vocabulary_size": 8000},
-    }
-    peers = {
-        "Keras layers": Worker("train_keras", peer="keras", **theirs),
-        "Keras layers, bfloat16": Worker(
-            "train_keras", peer="keras", precision="mixed_bfloat16", **theirs
-        ),
-        "KerasHub": Worker("train_keras", peer="keras-hub", hub=True, **theirs),
-        "OpenNMT-tf": Worker("train_opennmt", peer="opennmt-tf", **theirs),
-    }
-    workers = {OURS: Worker("train_ours", command_line=True, **ours)}
-    if preset == "tiny":
-        workers["Ours, whole softmax"] = Worker(
-            "train_ours", command_line=True, settings={"softmax_size": None}, **ours
-        )
-        workers["Ours, own fit, no process settings"] = Worker(
-            "train_ours", command_line=False, **ours
-        )
-    workers |= peers
-    answers = harness.by_turns(workers, "train", rounds)
-    rates = {name: [a["result"] / a["seconds"] for a in found] for name, found in answers.items()}
-    memory = {name: f"{found[-1]['peak_bytes'] / 1e9:.2f} GB" for name, found in answers.items()}
-    fastest = max(peers, key=lambda name: np.median(rates[name]))
-    medians = harness.report(f"Training `{preset}`, target tokens/s", rates, fastest, Memory=memory)
-
-    peak, dtype = workers[OURS].run("peak")["result"], workers[OURS].run("dtype")["result"]
-    scored = RECIPES[preset].get("softmax_size", 8000)
-    done = medians[OURS] * operations_a_token(
-        SHAPES[preset], scored, sum(map(len, sides[0])) / sum(map(len, sides[1]))
-    )
-    print(
-        f"\nOurs, in {dtype}, does {done / 1e9:.0f} GFLOP/s of useful products: "
-        f"{done / peak:.0%} of the float32 peak, {peak / 1e9:.0f}."
-    )
-    harness.close(workers)
-    return medians
-
-
-def operations_a_token(shape, scored_ids, sources_a_target):
-    """The weight products for a real target token: two operations each forwards, four backwards."""
-    square, feed_forward = (
-        shape["hidden_dim"] ** 2,
-        2 * shape["hidden_dim"] * shape["intermediate_dim"],
-    )
-    layer = (6 * square + feed_forward) * (1 + sources_a_target)
-    return 6 * (shape["num_layers"] * layer + scored_ids * shape["hidden_dim"])
 
 
 def decoding(run, data, rounds):

@@ -7,6 +7,14 @@ import tensorflow as tf
 from keras import layers, ops
 
 
+def logits(embedding, x):
+    """As one product over all tokens, which is faster than one for each sentence."""
+    width, size = embedding.output_dim, embedding.input_dim
+    rows = embedding(ops.reshape(layers.LayerNormalization()(x), (-1, width)), reverse=True)
+    fold = layers.Lambda(lambda pair: ops.reshape(pair[0], (*ops.shape(pair[1])[:2], size)))
+    return fold((rows, x))
+
+
 def stock_model(vocabulary_size, num_layers, hidden_dim, num_heads, intermediate_dim):
     embedding = layers.ReversibleEmbedding(vocabulary_size, hidden_dim)
     angles = np.arange(256)[:, None] / 10000 ** (np.arange(hidden_dim) // 2 * 2 / hidden_dim)
@@ -33,7 +41,7 @@ def stock_model(vocabulary_size, num_layers, hidden_dim, num_heads, intermediate
     memory = layers.LayerNormalization()(memory)
     for _ in range(num_layers):
         x = feed_forward(attend(attend(x, use_causal_mask=True), memory, attention_mask=real))
-    return keras.Model((source, target), embedding(layers.LayerNormalization()(x), reverse=True))
+    return keras.Model((source, target), logits(embedding, x))
 
 
 def hub_model(vocabulary_size, num_layers, hidden_dim, num_heads, intermediate_dim):
@@ -55,7 +63,7 @@ def hub_model(vocabulary_size, num_layers, hidden_dim, num_heads, intermediate_d
     for _ in range(num_layers):
         block = hub.TransformerDecoder(intermediate_dim, num_heads, **options)
         x = block(x, memory, encoder_padding_mask=real)
-    model = keras.Model((source, target), embedding(layers.LayerNormalization()(x), reverse=True))
+    model = keras.Model((source, target), logits(embedding, x))
     for layer in model.layers:  # KerasHub also drops attention weights, which we do not pay for
         for name in ("_self_attention_layer", "_cross_attention_layer"):
             if attention := getattr(layer, name, None):

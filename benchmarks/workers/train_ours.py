@@ -14,8 +14,9 @@ from pathlib import Path
 
 import keras
 import tensorflow as tf
+from by_hand import functional_model
 
-from keras_transformer import runs
+from keras_transformer import runs, tune_process
 from keras_transformer.data import multi30k
 from keras_transformer.data.batches import Batches
 from keras_transformer.data.shards import Shards
@@ -25,16 +26,21 @@ from keras_transformer.runs.settings import resolve
 from keras_transformer.training.devices import find_cluster
 from keras_transformer.training.run import make_trainer
 
+if job["command_line"] or job.get("tuned"):
+    tune_process("train")
 vocabulary = runs.RunFolder(Path(job["run"])).read_vocabulary()
-shards = Shards(
-    multi30k.read(Path(job["data"]), "train"), vocabulary.tokenizers, packed=True, max_length=256
-)
+pairs, by_hand = multi30k.read(Path(job["data"]), "train"), job.get("by_hand", False)
+shards = Shards(pairs, vocabulary.tokenizers, packed=not by_hand, max_length=256)
+batches, adam = Batches(shards, 2240, seed=0), keras.optimizers.Adam(1e-4)
 if job["command_line"]:
-    settings = resolve(job["preset"], {"batch_tokens": 2240, **job.get("settings", {})})
+    settings = resolve(job["preset"], {"batch_tokens": 2240})
     model, batches = make_trainer(settings, vocabulary, None, shards, find_cluster())
+elif by_hand:
+    model = functional_model(**job["shape"])
+    model.compile(adam, LabelSmoothingLoss(), jit_compile=True)
 else:
-    model, batches = Transformer.from_preset(job["preset"], 8000), Batches(shards, 2240, seed=0)
-    model.compile(keras.optimizers.Adam(1e-4), LabelSmoothingLoss())
+    model = Transformer.from_preset(job["preset"], 8000)
+    model.compile(adam, LabelSmoothingLoss())
 labels = [labels for _, labels in batches.epoch(0)]
 by_length = sorted(range(len(labels)), key=lambda step: labels[step].shape[1])
 chosen = protocol.spread(by_length, job["steps"])
