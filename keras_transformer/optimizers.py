@@ -55,23 +55,32 @@ def make_optimizer(
     return Muon(rate, **{"exclude_layers": heads, "matrix_dtype": dtype, **options})
 
 
-class _DecaysMatrices(OptimizerHooks):
+class _Rules(OptimizerHooks):
+    """Weight decay is for matrices alone, and clipping is of the whole batch's gradient."""
+
+    def clipped(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
+        count = replicas.count()
+        if count == 1 or not (self.clipnorm or self.global_clipnorm or self.clipvalue):
+            return super().clipped(gradients)
+        whole = super().clipped(replicas.totals(gradients))
+        return [gradient / count for gradient in whole]  # Keras will sum them again
+
     def decays(self, variable: keras.Variable) -> bool:
         return len(variable.shape) >= 2
 
 
 @register
-class Adam(_DecaysMatrices, keras.optimizers.Adam):
+class Adam(_Rules, keras.optimizers.Adam):
     """Keras's, but weight decay leaves biases and the norms' gains alone."""
 
 
 @register
-class SGD(_DecaysMatrices, keras.optimizers.SGD):
+class SGD(_Rules, keras.optimizers.SGD):
     """Keras's, but weight decay leaves biases and the norms' gains alone."""
 
 
 @register
-class Muon(_DecaysMatrices):
+class Muon(_Rules):
     """Muon (Jordan et al. 2024): a matrix's step is its momentum, with every singular value near 1.
 
     Embeddings, and weights that are not matrices, take Adam's step. The two steps are of one size

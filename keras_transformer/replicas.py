@@ -1,5 +1,7 @@
 """What the portable parts need to know of a `tf.distribute` strategy. Other backends have none."""
 
+from collections.abc import Sequence
+
 import keras
 
 from keras_transformer._common import Tensor
@@ -22,3 +24,11 @@ def mean(value: Tensor) -> Tensor:
 
     context = tf.distribute.get_replica_context()
     return context.all_reduce("mean", value) if context else value
+
+
+def totals(gradients: Sequence[Tensor]) -> list[Tensor]:
+    """Each gradient's sum over the replicas, in a replica's step. Slices are made dense."""
+    import tensorflow as tf
+
+    dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
+    return list(tf.distribute.get_replica_context().all_reduce("sum", dense))

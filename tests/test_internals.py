@@ -14,12 +14,21 @@ class Probe(OptimizerHooks):
     def update_steps(self, gradients, variables, rate):
         super().update_steps([2 * gradient for gradient in gradients], variables, rate)
 
+    def clipped(self, gradients):
+        return [gradient / 4 for gradient in super().clipped(gradients)]
+
     def decays(self, variable):
         return variable.name == "decayed"
 
 
 @pytest.mark.parametrize(
-    "name", ["_get_variable_index", "_backend_update_step", "_is_excluded_from_weight_decay"]
+    "name",
+    [
+        "_get_variable_index",
+        "_backend_update_step",
+        "_clip_gradients",
+        "_is_excluded_from_weight_decay",
+    ],
 )
 def test_an_optimizer_has(name):
     assert hasattr(keras.optimizers.Optimizer, name)
@@ -27,6 +36,6 @@ def test_an_optimizer_has(name):
 
 def test_keras_calls_the_optimizers_hooks():
     weights = [keras.Variable([8.0], name=name) for name in ("decayed", "kept")]
-    Probe(1.0, weight_decay=0.5).apply([tensor([1.0])] * 2, weights)
+    Probe(1.0, weight_decay=0.5).apply([tensor([4.0])] * 2, weights)
     close(weights[0], [4.0])
     close(weights[1], [6.0])
