@@ -37,15 +37,14 @@ def test_the_environment_wins(environment):
 
 
 AFTER_THE_IMPORT = """
-import pathlib, resource
+import os, resource, sys
 import tensorflow as tf
 from keras_transformer import tune_process
 
-tune_process("train"), tune_process("translate")
+tune_process(sys.argv[1])
 product = tf.function(lambda x: x @ x, jit_compile=True)
 print("ynn" in product.experimental_get_compiler_ir(tf.ones((512, 512)))("optimized_hlo"))
-names = [path.read_text() for path in pathlib.Path("/proc/self/task").glob("*/comm")]
-print(sum("tf_numa" in name for name in names))
+print(len(os.listdir("/proc/self/task")))
 for _ in range(3):
     before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
     bytearray(2**26)
@@ -58,7 +57,11 @@ print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before < 16)
 def test_the_flags_the_threads_and_the_allocator_still_listen_after_the_import():
     ours = ("XLA_FLAGS", "TF_NUM_", "MALLOC_")
     clean = {name: value for name, value in os.environ.items() if not name.startswith(ours)}
-    assert python(AFTER_THE_IMPORT, env=clean).split() == ["False", "1", "True"]
+    training, translating = (
+        python(AFTER_THE_IMPORT, task, env=clean).split() for task in ("train", "translate")
+    )
+    assert training[::2] == ["False", "True"] and translating[::2] == ["True", "True"]
+    assert int(training[1]) - int(translating[1]) >= len(os.sched_getaffinity(0)) - 1  # threads
 
 
 FATAL = """
