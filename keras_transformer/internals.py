@@ -3,11 +3,64 @@
 Each has its reason here, and a test in tests/test_internals.py that fails by name if it changes.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import keras
+from keras.src.backend.common import masking
 
 from keras_transformer._common import Tensor
+
+
+def mask_of(x: Tensor) -> Tensor | None:
+    """The mask that Keras carries beside a tensor. Only a layer's `call` is handed it."""
+    return masking.get_keras_mask(x)
+
+
+def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
+    """`x`, now carrying `mask`. `compute_mask` cannot see a call's other arguments."""
+    masking.set_keras_mask(x, mask)
+    return x
+
+
+def logits_of(probabilities: Tensor) -> Tensor | None:
+    """What Keras's softmax was given, which it notes on its result for its own losses."""
+    return getattr(probabilities, "_keras_logits", None)
+
+
+def call_behind(x: keras.KerasTensor) -> tuple[keras.Operation, Sequence[Any], dict[str, Any]]:
+    """The layer or op that made a symbolic tensor, and its arguments. An input has none."""
+    operation, index, _ = x._keras_history
+    arguments = operation._inbound_nodes[index].arguments
+    return operation, arguments.args, arguments.kwargs
+
+
+def users(x: keras.KerasTensor) -> list[keras.Operation]:
+    """The layers and ops that a symbolic tensor has been handed to so far."""
+    nodes = x._keras_history.operation._outbound_nodes
+    return [node.operation for node in nodes if any(x is y for y in node.input_tensors)]
+
+
+def is_wired(x: object) -> bool:
+    """Whether `x` is a tensor of a Functional model, and not one made only to find a shape."""
+    return isinstance(x, keras.KerasTensor) and hasattr(x, "_keras_history")
+
+
+def recomputes(layer: keras.Layer, call: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:
+    """Whether the `RematScope` that a layer was made in applies to this call of it."""
+    return keras.Layer.rematerialized_call(layer, call, *args, **kwargs) is not call
+
+
+def set_direction(metric: keras.Metric, direction: str) -> None:
+    """Tell `EarlyStopping` and its kin whether "up" or "down" is better."""
+    metric._direction = direction
+
+
+def is_tracing_for_xla() -> bool:
+    """Whether TensorFlow is tracing a function with `jit_compile=True`."""
+    import tensorflow as tf
+
+    return tf.__internal__.get_enclosing_xla_context() is not None
 
 
 class OptimizerHooks(keras.optimizers.Optimizer):

@@ -5,19 +5,24 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_transformer import replicas
 from keras_transformer._common import Tensor, check_fraction, register
-from keras_transformer._tokens import cross_entropy, flatten_tokens, is_real
+from keras_transformer.labels import IgnoreClass, check_ignore_class, read_labels, surprise
 
 __all__ = ["LabelSmoothingLoss"]
 
 
 @register
 class LabelSmoothingLoss(keras.losses.Loss):
-    """Cross-entropy of logits `(..., V)` against integer labels, averaged over real tokens.
+    """Cross-entropy of logits `(..., V)` against integer labels, averaged over those that count.
+
+    A label under Keras's mask never counts.
 
     Args:
         label_smoothing: The share of each label's probability spread over all `V` classes.
-        ignore_class: The label that marks padding, or None.
+        ignore_class: One more label to leave out, or None. "auto" leaves out 0 where the labels
+            are sequences, and refuses a 0 that cannot be padding.
+        from_logits: False says that the model ends in a softmax.
 
     >>> logits = ops.log(ops.array([[[0.1, 0.2, 0.6, 0.1]] * 3]))
     >>> round(float(LabelSmoothingLoss()(ops.array([[2, 0, 0]]), logits)), 4)
@@ -27,28 +32,24 @@ class LabelSmoothingLoss(keras.losses.Loss):
     def __init__(
         self,
         label_smoothing: float = 0.1,
-        ignore_class: int | None = 0,
+        ignore_class: IgnoreClass = "auto",
         *,
+        from_logits: bool = True,
         name: str = "label_smoothing_loss",
     ) -> None:
         super().__init__(name=name, dtype="float32")
         check_fraction(label_smoothing=label_smoothing)
-        self.label_smoothing, self.ignore_class = label_smoothing, ignore_class
+        self.label_smoothing, self.from_logits = label_smoothing, from_logits
+        self.ignore_class = check_ignore_class(ignore_class)
 
     def __call__(
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
     ) -> Tensor:
-        labels, logits, weights = flatten_tokens(y_true, y_pred, sample_weight, self.ignore_class)
-        # Keras will divide by the number of tokens, padding and all.
-        real_share = ops.mean(is_real(labels, self.ignore_class))
-        return super().__call__(labels, logits, ops.divide_no_nan(weights, real_share))
-
-    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
-        return cross_entropy(y_true, y_pred, self.label_smoothing)
+        batch = read_labels(y_true, y_pred, sample_weight, self.ignore_class)
+        total = ops.sum(batch.weights * surprise(batch, self.from_logits, self.label_smoothing))
+        # Replicas add their gradients up, so each divides by the labels of them all.
+        return total / ops.maximum(replicas.mean(ops.sum(batch.real)) * replicas.count(), 1.0)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            "label_smoothing": self.label_smoothing,
-            "ignore_class": self.ignore_class,
-            "name": self.name,
-        }
+        names = "label_smoothing", "ignore_class", "from_logits", "name"
+        return {name: getattr(self, name) for name in names}

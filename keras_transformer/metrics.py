@@ -1,28 +1,39 @@
-"""Metrics averaged over real tokens, so that they do not depend on how tokens are batched."""
+"""Metrics averaged over real tokens, so that they do not depend on how tokens are batched.
+
+They count the labels that `LabelSmoothingLoss` counts, and `ignore_class` means the same.
+"""
 
 from typing import Any
 
 import keras
 from keras import ops
 
+from keras_transformer import internals
 from keras_transformer._common import Tensor, register
-from keras_transformer._tokens import cross_entropy, flatten_tokens
+from keras_transformer.labels import (
+    IgnoreClass,
+    Labelled,
+    check_ignore_class,
+    read_labels,
+    surprise,
+)
 
 __all__ = ["Perplexity", "TokenAccuracy"]
 
 
 class _TokenMean(keras.metrics.Mean):
-    def __init__(self, ignore_class: int | None, name: str) -> None:
+    def __init__(self, ignore_class: IgnoreClass, name: str, better: str) -> None:
         super().__init__(name=name, dtype="float32")
-        self.ignore_class = ignore_class
+        self.ignore_class = check_ignore_class(ignore_class)
+        internals.set_direction(self, better)
 
     def update_state(
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
     ) -> None:
-        labels, logits, weights = flatten_tokens(y_true, y_pred, sample_weight, self.ignore_class)
-        super().update_state(self._measure(labels, logits), sample_weight=weights)
+        batch = read_labels(y_true, y_pred, sample_weight, self.ignore_class)
+        super().update_state(self._measure(batch), sample_weight=batch.weights)
 
-    def _measure(self, labels: Tensor, logits: Tensor) -> Tensor:
+    def _measure(self, batch: Labelled) -> Tensor:
         raise NotImplementedError
 
     def get_config(self) -> dict[str, Any]:
@@ -38,14 +49,24 @@ class Perplexity(_TokenMean):
     1.6667
     """
 
-    def __init__(self, *, ignore_class: int | None = 0, name: str = "perplexity") -> None:
-        super().__init__(ignore_class, name)
+    def __init__(
+        self,
+        *,
+        ignore_class: IgnoreClass = "auto",
+        from_logits: bool = True,
+        name: str = "perplexity",
+    ) -> None:
+        super().__init__(ignore_class, name, better="down")
+        self.from_logits = from_logits
 
-    def _measure(self, labels: Tensor, logits: Tensor) -> Tensor:
-        return cross_entropy(labels, logits)
+    def _measure(self, batch: Labelled) -> Tensor:
+        return surprise(batch, self.from_logits)
 
     def result(self) -> Tensor:
         return ops.exp(super().result())
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"from_logits": self.from_logits}
 
 
 @register
@@ -56,8 +77,8 @@ class TokenAccuracy(_TokenMean):
     0.5
     """
 
-    def __init__(self, *, ignore_class: int | None = 0, name: str = "token_accuracy") -> None:
-        super().__init__(ignore_class, name)
+    def __init__(self, *, ignore_class: IgnoreClass = "auto", name: str = "token_accuracy") -> None:
+        super().__init__(ignore_class, name, better="up")
 
-    def _measure(self, labels: Tensor, logits: Tensor) -> Tensor:
-        return ops.cast(ops.equal(ops.argmax(logits, axis=1), labels), "float32")
+    def _measure(self, batch: Labelled) -> Tensor:
+        return ops.cast(ops.equal(ops.argmax(batch.scores, axis=1), batch.labels), "float32")

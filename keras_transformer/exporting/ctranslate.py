@@ -94,7 +94,7 @@ def _copy_stack(spec: Any, stack: Any, width: int) -> None:
         _copy_norm(spec.layer_norm, stack.norm)
     for layer, block in zip(spec.layer, stack.blocks, strict=True):
         _copy_attention(layer.self_attention, block.self_attention, block.self_attention_residual)
-        if hasattr(block, "cross_attention"):
+        if block.cross_attention is not None:
             _copy_attention(layer.attention, block.cross_attention, block.cross_attention_residual)
         _copy_norm(layer.ffn.layer_norm, block.feed_forward_residual.norm)
         _copy_linear(layer.ffn.linear_0, block.feed_forward.expand)

@@ -11,10 +11,13 @@ from keras_transformer.layers.embedding import TokenEmbedding
 from keras_transformer.layers.feed_forward import FeedForward
 from keras_transformer.layers.positions import PositionalEncoding
 from keras_transformer.layers.recurrent_attention import BahdanauAttention, LuongAttention
+from keras_transformer.layers.stacks import Decoder, Encoder
 
 __all__ = [
     "BahdanauAttention",
+    "Decoder",
     "DecoderBlock",
+    "Encoder",
     "EncoderBlock",
     "FeedForward",
     "LuongAttention",

@@ -1,10 +1,12 @@
 """Section 3.2.2 of the paper: multi-head attention."""
 
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
+import numpy as np
 from keras import ops
 
+from keras_transformer import internals
 from keras_transformer._common import (
     Shape,
     Tensor,
@@ -13,31 +15,47 @@ from keras_transformer._common import (
     check_sequence,
     register,
 )
-from keras_transformer.layers.dot_product import check_same_length, masked_softmax, scaled_scores
-from keras_transformer.layers.dropout import Dropout
-from keras_transformer.layers.linear import Linear, sibling_initializer
+from keras_transformer.layers.base import MaskReader, Projections
+from keras_transformer.layers.dot_product import check_same_length
+from keras_transformer.layers.kernels.attention import attend, whole_matrices
+from keras_transformer.layers.kernels.cache import Cache, Step, as_sequence, empty_cache
+from keras_transformer.layers.kernels.dropout import Dropout
+from keras_transformer.layers.kernels.linear import join_heads, reshape_rows, split_heads
+from keras_transformer.layers.masks import (
+    Pattern,
+    Tokens,
+    all_of,
+    as_mask,
+    count_from,
+    refuse_additive,
+)
+from keras_transformer.layers.patterns import pattern_of_call, rotary_positions
 from keras_transformer.layers.positions import RelativeBias, rotate
-from keras_transformer.layers.window import AllPairs, Chunks
+from keras_transformer.layers.recording import is_recording, record, recording
+from keras_transformer.layers.wiring import Masked
 
-Cache = tuple[Tensor, Tensor]  # keys and values, each (B, key/value heads, length, key_dim)
+Memory = tuple[Tensor, Tensor]  # keys and values, each (B, key/value heads, S, key_dim)
 
 
 @register
-class MultiHeadAttention(keras.layers.Layer):
+class MultiHeadAttention(MaskReader, Projections):
     """Attention in `num_heads` subspaces at once, called as Keras's layer of that name is.
+
+    Its memory is linear in the length, unless a call asks for the scores.
 
     Args:
         num_heads: The number of heads, `H`.
         key_dim: The width of a head. By default `D / H`.
         dropout: The share of attention weights to drop while training.
-        sliding_window: Position i sees j only where `|i - j| < sliding_window`. Time and memory
-            are then linear in the length, unless a call passes `attention_mask` or asks for
-            the scores.
+        sliding_window: Position i sees j only where `|i - j| < sliding_window`. Time is then
+            linear in the length too.
         num_key_value_heads: Fewer heads for keys and values than for queries (grouped-query
             attention), which shrinks the cache.
         positions: "rotary" or "relative", to make the scores depend on distance.
+        rotary_base: The slowest rotation takes about `2 pi rotary_base` positions for a turn.
         use_bias: Whether the projections have biases.
-        kernel_initializer: How their kernels start.
+        kernel_initializer, kernel_regularizer: For their kernels, as in `Dense`.
+        count_padding: Count positions from a row's first place, even if it holds padding.
 
     Call arguments:
         query: `(B, T, D)`.
@@ -48,12 +66,20 @@ class MultiHeadAttention(keras.layers.Layer):
         return_attention_scores: Also return the weights, `(B, H, T, S)`.
         use_causal_mask: Hide later positions.
         segment_ids: For self-attention over packed rows, `(B, T)`: tokens see equal ids only.
+        mask: Another name for `value_mask`. False turns off all of Keras's masks.
+        positions: For self-attention, `(B, T)` or `(T,)` in place of 0, 1, 2, ... Rotary
+            positions may be any numbers, such as timestamps.
 
     >>> targets, memory = ops.ones((2, 3, 8)), ops.ones((2, 5, 12))
     >>> outputs, weights = MultiHeadAttention(4, 2)(targets, memory, return_attention_scores=True)
     >>> tuple(outputs.shape), tuple(weights.shape)
     ((2, 3, 8), (2, 4, 3, 5))
     """
+
+    masked_inputs: ClassVar = [
+        Masked("query", ("query_mask",), needed=False),
+        Masked("value", ("value_mask", "key_mask", "mask")),
+    ]
 
     def __init__(
         self,
@@ -64,13 +90,16 @@ class MultiHeadAttention(keras.layers.Layer):
         sliding_window: int | None = None,
         num_key_value_heads: int | None = None,
         positions: str | None = None,
+        rotary_base: float = 10_000,
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
+        kernel_regularizer: Any = None,
+        count_padding: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         check_positive(num_heads=num_heads, key_dim=key_dim, sliding_window=sliding_window)
-        check_positive(num_key_value_heads=num_key_value_heads)
+        check_positive(num_key_value_heads=num_key_value_heads, rotary_base=rotary_base)
         check_choice("positions", positions, (None, "rotary", "relative"))
         self.num_heads, self.key_dim = num_heads, key_dim
         self.num_key_value_heads = num_key_value_heads or num_heads
@@ -79,11 +108,12 @@ class MultiHeadAttention(keras.layers.Layer):
                 f"`num_key_value_heads` ({num_key_value_heads}) must divide `num_heads` "
                 f"({num_heads})."
             )
-        self.sliding_window, self.positions, self.use_bias = sliding_window, positions, use_bias
+        self.positions, self.rotary_base, self.count_padding = positions, rotary_base, count_padding
+        self.sliding_window, self.use_bias = sliding_window, use_bias
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
-        self.dropout = Dropout(dropout, dtype=self.dtype_policy)
-        self.relative_bias: RelativeBias | None = None  # a model may set one that layers share
-        self.supports_masking = True
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
+        self.dropout = Dropout(dropout, **self.part("dropout"))
+        self.relative_bias: RelativeBias | None = None  # a stack sets one that its blocks share
 
     def build(self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None) -> None:
         key_shape = key_shape or value_shape
@@ -92,12 +122,12 @@ class MultiHeadAttention(keras.layers.Layer):
         self.head_dim = self._choose_head_dim(query_shape[-1])
         all_heads = self.num_heads * self.head_dim
         shared_heads = self.num_key_value_heads * self.head_dim
-        self.query_dense = self._linear(0, "query", query_shape[-1], all_heads)
-        self.key_dense = self._linear(1, "key", key_shape[-1], shared_heads)
-        self.value_dense = self._linear(2, "value", value_shape[-1], shared_heads)
-        self.output_dense = self._linear(3, "output", all_heads, query_shape[-1])
+        self.query_dense = self.linear(0, "query", query_shape[-1], all_heads)  # W^Q of each head
+        self.key_dense = self.linear(1, "key", key_shape[-1], shared_heads)  # W^K
+        self.value_dense = self.linear(2, "value", value_shape[-1], shared_heads)  # W^V
+        self.output_dense = self.linear(3, "output", all_heads, query_shape[-1])  # W^O
         if self.positions == "relative" and self.relative_bias is None:
-            self.relative_bias = RelativeBias(self.num_heads, dtype=self.dtype_policy)
+            self.relative_bias = RelativeBias(self.num_heads, **self.part("relative_bias"))
         if self.relative_bias is not None and not self.relative_bias.built:
             self.relative_bias.build()
 
@@ -114,102 +144,95 @@ class MultiHeadAttention(keras.layers.Layer):
         training: bool | None = None,
         use_causal_mask: bool = False,
         segment_ids: Tensor | None = None,
+        mask: Tensor | None = None,
+        positions: Tensor | None = None,
     ) -> Tensor | tuple[Tensor, Tensor]:
         key = value if key is None else key
         check_same_length(key.shape[1], value.shape[1])
-        lengths = ops.shape(query)[1], ops.shape(key)[1]
-        pairs: AllPairs | Chunks
-        whole = attention_mask is not None or return_attention_scores
-        if self.sliding_window and not whole and Chunks.can_split(*lengths):
-            pairs = Chunks(*lengths, self.sliding_window, use_causal_mask)
-        else:
-            pairs = AllPairs(*lengths)
-
-        # A query sees the keys of its own segment. Padding is in no segment.
-        query_segments = pairs.queries(_segments(query, segment_ids, query_mask))  # (B, T, 1)
-        key_segments = pairs.keys(_segments(key, segment_ids, value_mask, key_mask))  # (B, S, 1)
-        visible = ops.equal(query_segments, ops.swapaxes(key_segments, 1, 2)) & (query_segments > 0)
-        if use_causal_mask:
-            visible &= pairs.offsets <= 0
-        if self.sliding_window:
-            visible &= ops.abs(pairs.offsets) < self.sliding_window
-        visible = visible[:, None]  # (B, 1, T, S)
-        if attention_mask is not None:
-            visible = visible & _with_head_axis(attention_mask, *lengths)
-
-        queries = self._split_heads(pairs.queries(self.query_dense(query)))  # (B, H, T, D/H)
-        keys = self._split_heads(pairs.keys(self.key_dense(key)))
-        values = self._split_heads(pairs.keys(self.value_dense(value)))
-        if self.positions == "rotary":
-            queries = rotate(queries, -pairs.offsets[:, 0])  # both counted from the first key
-            keys = rotate(keys, pairs.offsets[0] - pairs.offsets[0, 0])
-        heads, weights = self._attend(
-            queries, keys, values, visible, pairs.offsets, use_causal_mask
+        pattern = pattern_of_call(
+            self,
+            query,
+            key,
+            Tokens(_query_mask(query, value, query_mask, mask), segment_ids, positions),
+            None if mask is False else all_of(mask, value_mask, key_mask),
+            attention_mask,
+            use_causal_mask,
         )
-        outputs = self.output_dense(pairs.outputs(self._join_heads(heads)))
-        return (outputs, weights) if return_attention_scores else outputs
+        query_positions, key_positions = rotary_positions(self, query, key, pattern)
 
-    def empty_cache(self, batch_size: Tensor) -> Cache:
-        """The cache for `decode_step` before any token."""
-        shape = (batch_size, self.num_key_value_heads, 0, self.head_dim)
-        return ops.zeros(shape, self.compute_dtype), ops.zeros(shape, self.compute_dtype)
+        queries = self._heads(self.query_dense, query, query_positions)  # (B, H, T, d)
+        keys = self._heads(self.key_dense, key, key_positions)  # (B, H, S, d)
+        values = self._heads(self.value_dense, value)
+        with recording(return_attention_scores) as records:
+            outputs = self._attend(queries, keys, values, pattern, use_causal_mask, training)
 
-    def decode_step(self, x: Tensor, position: Tensor, cache: Cache) -> tuple[Tensor, Cache]:
-        """Causal self-attention for one more token, `(B, D)`. Returns the longer cache too."""
-        query = ops.reshape(self.query_dense(x), (-1, self.num_heads, 1, self.head_dim))
-        shape = (-1, self.num_key_value_heads, 1, self.head_dim)
-        key, value = ops.reshape(self.key_dense(x), shape), ops.reshape(self.value_dense(x), shape)
-        if self.positions == "rotary":
-            query, key = rotate(query, position), rotate(key, position)
-        keys, values = ops.concatenate([cache[0], key], 2), ops.concatenate([cache[1], value], 2)
-        if self.sliding_window:
-            keys, values = keys[:, :, -self.sliding_window :], values[:, :, -self.sliding_window :]
-        offsets = ops.arange(1 - ops.shape(keys)[2], 1, dtype="int32")[None]
-        heads, _ = self._attend(query, keys, values, None, offsets, causal=True)
-        heads = ops.reshape(heads, (-1, self.num_heads * self.head_dim))
-        return self.output_dense(heads), (keys, values)
+        padding = {"query_mask": query_mask, "value_mask": value_mask, "key_mask": key_mask}
+        outputs = refuse_additive(outputs, attention_mask=attention_mask, mask=mask, **padding)
+        outputs = self.hand_on(outputs, pattern.queries.mask)
+        return (outputs, records[0].weights) if return_attention_scores else outputs
 
-    def _cache_memory(self, memory: Tensor) -> Cache:
-        """The keys and values of a `(B, S, width)` memory, for `_attend_to_memory`."""
-        keys, values = self.key_dense(memory), self.value_dense(memory)
-        return self._split_heads(keys), self._split_heads(values)
-
-    def _attend_to_memory(self, x: Tensor, memory: Cache, mask: Tensor | None = None) -> Tensor:
-        """Cross-attention for one token of each beam, `(B * K, D)`. `mask` is `(B, S)`."""
-        # The beams of one sentence are its queries, so its keys are stored once.
-        shape = (ops.shape(memory[0])[0], -1, self.num_heads, self.head_dim)
-        queries = ops.transpose(ops.reshape(self.query_dense(x), shape), (0, 2, 1, 3))
-        heads, _ = self._attend(queries, *memory, None if mask is None else mask[:, None, None])
-        heads = ops.transpose(heads, (0, 2, 1, 3))  # (B, K, H, D/H)
-        return self.output_dense(ops.reshape(heads, (-1, self.num_heads * self.head_dim)))
+    def _heads(self, dense: keras.Layer, x: Tensor, positions: Tensor | None = None) -> Tensor:
+        """`x W_i` for every head `i`: from `(B, T, D)` to `(B, H, T, d)`."""
+        heads = split_heads(dense(x), self.head_dim)
+        return heads if positions is None else rotate(heads, positions, self.rotary_base)
 
     def _attend(
         self,
         queries: Tensor,
         keys: Tensor,
         values: Tensor,
-        visible: Tensor | None,
-        offsets: Tensor | None = None,
+        pattern: Pattern,
         causal: bool = False,
-    ) -> tuple[Tensor, Tensor]:
-        if (group := self.num_heads // self.num_key_value_heads) > 1:
-            shared = [head // group for head in range(self.num_heads)]
-            keys, values = ops.take(keys, shared, axis=1), ops.take(values, shared, axis=1)
-        scores = scaled_scores(queries, keys)  # (B, H, T, S)
-        if self.relative_bias is not None and offsets is not None:
-            scores = ops.cast(scores, "float32") + self.relative_bias(offsets, causal=causal)
-        weights = ops.cast(masked_softmax(scores, visible), values.dtype)
-        return ops.matmul(self.dropout(weights), values), weights
+        training: bool | None = None,
+    ) -> Tensor:
+        """Training, a prompt, one cached token and cross-attention all end here."""
+        extras: dict[str, Any] = {
+            "bias_table": None if self.relative_bias is None else self.relative_bias.table(causal),
+            "dropout": self.dropout.draw(training),
+            "with_weights": is_recording(),
+        }
+        heads, weights = attend(queries, keys, values, pattern, **extras)  # each is equation 1
+        record(self, weights)
+        return self.output_dense(join_heads(heads))  # Concat(head_1, ..., head_h) W^O
 
-    def _split_heads(self, x: Tensor) -> Tensor:
-        batch, length, width = ops.shape(x)
-        x = ops.reshape(x, (batch, length, width // self.head_dim, self.head_dim))
-        return ops.transpose(x, (0, 2, 1, 3))
+    def empty_cache(self, batch_size: Tensor, length: Tensor | None = None) -> Cache:
+        """The cache for `decode_step` before any token. It grows, unless given a `length`."""
+        self.require_built("empty_cache")
+        heads, dtype = self.num_key_value_heads, self.compute_dtype
+        return empty_cache(batch_size, heads, length, self.head_dim, dtype)
 
-    def _join_heads(self, x: Tensor) -> Tensor:
-        batch, _, length, _ = ops.shape(x)
-        x = ops.transpose(x, (0, 2, 1, 3))
-        return ops.reshape(x, (batch, length, self.num_heads * self.head_dim))
+    @as_sequence
+    def decode_step(
+        self, x: Tensor, position: Tensor, cache: Cache, **padding: Any
+    ) -> tuple[Tensor, Cache]:
+        """Causal self-attention for more tokens, and the next cache. See `DecoderBlock`'s."""
+        step = Step.at(position, **padding)
+        positions = (
+            count_from(step.position, ops.shape(x)[1]) if self.positions == "rotary" else None
+        )
+        queries = self._heads(self.query_dense, x, positions)
+        keys, values = self._heads(self.key_dense, x, positions), self._heads(self.value_dense, x)
+        cache, keys, values, pattern = cache.extend(keys, values, step, self.sliding_window)
+        return self._attend(queries, keys, values, pattern, causal=True), cache
+
+    def cache_memory(self, memory: Tensor) -> Memory:
+        """The keys and values of a `(B, S, width)` memory, for `attend_to_memory`."""
+        self.require_built("cache_memory")
+        if self.positions or self.sliding_window:
+            raise ValueError("Only attention without positions or a window can cache a memory.")
+        return self._heads(self.key_dense, memory), self._heads(self.value_dense, memory)
+
+    def attend_to_memory(self, x: Tensor, memory: Memory, mask: Tensor | None = None) -> Tensor:
+        """Cross-attention for `(B * K, T, D)`, where `K` rows in turn share a memory and `mask`."""
+        # The beams of one sentence are its queries, so its keys are stored once.
+        by_sentence = ops.reshape(x, (ops.shape(memory[0])[0], -1, x.shape[-1]))
+        queries, pattern = (
+            self._heads(self.query_dense, by_sentence),
+            Pattern(keys=Tokens(as_mask(mask))),
+        )
+        with whole_matrices():
+            outputs = self._attend(queries, *memory, pattern)
+        return reshape_rows(refuse_additive(outputs, memory_mask=mask), x, *ops.shape(x)[1:])
 
     def _choose_head_dim(self, width: int) -> int:
         if self.key_dim is None and width % self.num_heads:
@@ -221,17 +244,6 @@ class MultiHeadAttention(keras.layers.Layer):
         if self.positions == "rotary" and head_dim % 2:
             raise ValueError(f"Rotary positions need heads of even width, not {head_dim}.")
         return head_dim
-
-    def _linear(self, index: int, name: str, inputs: int, units: int) -> Linear:
-        layer = Linear(
-            units,
-            use_bias=self.use_bias,
-            kernel_initializer=sibling_initializer(self.kernel_initializer, index),
-            dtype=self.dtype_policy,
-            name=name,
-        )
-        layer.build((None, inputs))
-        return layer
 
     @classmethod
     def from_keras(cls, layer: keras.layers.MultiHeadAttention) -> Self:
@@ -258,35 +270,47 @@ class MultiHeadAttention(keras.layers.Layer):
                 ours.assign(ops.reshape(theirs, ours.shape))
         return copy
 
-    def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "num_heads": self.num_heads,
-            "key_dim": self.key_dim,
-            "dropout": self.dropout.rate,
-            "sliding_window": self.sliding_window,
-            "num_key_value_heads": self.num_key_value_heads,
-            "positions": self.positions,
-            "use_bias": self.use_bias,
-            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
-        }
+    def compute_output_shape(
+        self, query_shape: Shape, value_shape: Shape, key_shape: Shape | None = None
+    ) -> Shape:
+        return query_shape
 
+    def compute_output_spec(self, *args: Any, **kwargs: Any) -> Any:
+        call = self.bind(args, kwargs)
+        query, value = call["query"], call["value"]
+        outputs = keras.KerasTensor(query.shape, self.compute_dtype)
+        outputs = self.hand_on(outputs, _query_mask(query, value, call["query_mask"], call["mask"]))
+        if call["return_attention_scores"]:
+            return outputs, self.weights_spec(query, value)
+        return outputs
 
-def _segments(x: Tensor, *labels: Tensor | None) -> Tensor:
-    """`(B, length, 1)`: the product of the segment ids and padding masks that are given."""
-    segments = ops.ones(ops.shape(x)[:2], "int32")
-    for label in labels:
-        if label is not None:
-            segments = segments * ops.cast(label, "int32")
-    return segments[..., None]
+    def weights_spec(self, query: Tensor, value: Tensor) -> keras.KerasTensor:
+        shape = query.shape[0], self.num_heads, query.shape[1], value.shape[1]
+        return keras.KerasTensor(shape, self.compute_dtype)
 
+    def compute_mask(self, query: Tensor, previous_mask: Any = None) -> Tensor | None:
+        return None if previous_mask is False else internals.mask_of(query)  # `mask` is the keys'
 
-def _with_head_axis(mask: Tensor, num_queries: Tensor, num_keys: Tensor) -> Tensor:
-    for size, needed in zip(mask.shape[-2:], (num_queries, num_keys), strict=False):
-        if isinstance(needed, int) and size not in (None, 1, needed):
+    def save_own_variables(self, store: Any) -> None:
+        store["num_heads"] = np.array(self.num_heads)  # the kernels' shapes do not tell
+
+    def load_own_variables(self, store: Any) -> None:
+        stored = int(np.array(store["num_heads"])) if "num_heads" in list(store.keys()) else None
+        if stored not in (None, self.num_heads):
             raise ValueError(
-                f"`attention_mask` has shape {tuple(mask.shape)}, but there are {num_queries} "
-                f"queries and {num_keys} keys. It must broadcast to (batch, queries, keys)."
+                f"The weights are for {stored} heads, but `{self.name}` has {self.num_heads}."
             )
-    mask = ops.cast(mask, "bool")
-    return mask[:, None] if len(mask.shape) == 3 else mask
+
+    def get_config(self) -> dict[str, Any]:
+        arguments = self.arguments(
+            *("num_heads", "key_dim", "num_key_value_heads", "sliding_window"),
+            *("positions", "rotary_base", "count_padding"),
+            *("use_bias", "kernel_initializer", "kernel_regularizer"),
+        )
+        return super().get_config() | arguments | {"dropout": self.dropout.rate}
+
+
+def _query_mask(query: Tensor, value: Tensor, query_mask: Any, mask: Any) -> Tensor | None:
+    if mask is False:
+        return None
+    return as_mask(mask if query_mask is None and query is value else query_mask)

@@ -1,15 +1,25 @@
 """Equation 1 of the paper: softmax(Q K^T / sqrt(d_k)) V."""
 
+from collections.abc import Callable
+
 from keras import ops
 
 from keras_transformer._common import Tensor
+from keras_transformer.backends import dtype_of, wide_dtype
+from keras_transformer.layers.masks import as_mask, refuse_additive
 
 # Finite, so that a row with nothing to attend to gives no NaN, forwards or backwards.
-_HIDDEN_SCORE = -1e30
+HIDDEN_SCORE = -1e30
 
 
 def scaled_dot_product_attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    *,
+    bias: Tensor | None = None,
+    dropout: Callable[[Tensor], Tensor] | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Average the values, weighted by how well their keys match each query.
 
@@ -17,7 +27,9 @@ def scaled_dot_product_attention(
         query: `(..., T, D)`.
         key: `(..., S, D)`.
         value: `(..., S, any width)`.
-        mask: Boolean, broadcastable to `(..., T, S)`, True where a query may see a key.
+        mask: Broadcastable to `(..., T, S)`, True where a query may see a key.
+        bias: Added to the scores.
+        dropout: A function to apply to the weights, before they meet the values.
 
     Returns:
         The outputs `(..., T, width)` and the weights `(..., T, S)`. A query that may see no key
@@ -28,36 +40,41 @@ def scaled_dot_product_attention(
     >>> float(outputs[0, 0])
     2.0
     """
-    query, key, value = map(ops.convert_to_tensor, (query, key, value))
+    query, key, value = map(_as_floats, (query, key, value))
     if query.shape[-1] != key.shape[-1]:
         raise ValueError(f"Queries have width {query.shape[-1]} but keys have {key.shape[-1]}.")
     check_same_length(key.shape[-2], value.shape[-2])
-    weights = masked_softmax(scaled_scores(query, key), mask)
-    if "float" not in str(value.dtype):
-        value = ops.cast(value, weights.dtype)
-    weights = ops.cast(weights, value.dtype)
-    return ops.matmul(weights, value), weights
+    value = refuse_additive(value, mask=mask)
+
+    weights = ops.cast(masked_softmax(scaled_scores(query, key, bias), as_mask(mask)), value.dtype)
+    return ops.matmul(dropout(weights) if dropout else weights, value), weights
 
 
-def scaled_scores(query: Tensor, key: Tensor) -> Tensor:
-    """Q K^T / sqrt(d_k), of shape `(..., T, S)`."""
+def scaled_scores(query: Tensor, key: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Q K^T / sqrt(d_k), of shape `(..., T, S)`, in float32 or wider."""
     # Scaling the queries, not the product, keeps the product within float16's range.
-    query = ops.multiply(query, query.shape[-1] ** -0.5)
-    return ops.matmul(query, ops.swapaxes(key, -1, -2))
+    scores = ops.matmul(query * query.shape[-1] ** -0.5, ops.swapaxes(key, -1, -2))
+    scores = ops.cast(scores, wide_dtype(scores))
+    return scores if bias is None else scores + ops.cast(bias, scores.dtype)
 
 
 def masked_softmax(scores: Tensor, mask: Tensor | None = None) -> Tensor:
-    """A float32 softmax over the last axis that gives no weight where `mask` is False."""
-    scores = ops.cast(scores, "float32")
+    """A softmax over the last axis, in float32 or wider, with no weight where `mask` is False."""
+    scores = ops.cast(scores, wide_dtype(scores))
     if mask is None:
         return _softmax(scores)
-    visible = ops.cast(mask, "float32")
-    return _softmax(scores + (1.0 - visible) * _HIDDEN_SCORE) * visible
+    visible = ops.cast(mask, scores.dtype)
+    return _softmax(scores + (1.0 - visible) * HIDDEN_SCORE) * visible
 
 
 def _softmax(scores: Tensor) -> Tensor:
     # Keras warns of a softmax over one score, but a first decoding step has only one key.
     return ops.exp(scores - scores) if scores.shape[-1] == 1 else ops.softmax(scores)
+
+
+def _as_floats(x: Tensor) -> Tensor:
+    x = ops.convert_to_tensor(x)
+    return x if "float" in dtype_of(x) else ops.cast(x, "float32")
 
 
 def check_same_length(keys: int | None, values: int | None) -> None:

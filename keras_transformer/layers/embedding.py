@@ -5,18 +5,24 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer._common import Shape, Tensor, check_positive, register
-from keras_transformer.layers.linear import per_token
+from keras_transformer._common import Tensor, check_positive, register
+from keras_transformer.backends import checked, dtype_of
+from keras_transformer.layers.kernels.linear import per_token, restart_lora
+
+_FIRST_ROUNDED_ID = {"bfloat16": 2**8, "float16": 2**11}
 
 
 @register
-class TokenEmbedding(keras.layers.Layer):
+class TokenEmbedding(keras.layers.Embedding):
     """Turns ids `(B, T)` into vectors `(B, T, D)` scaled by `sqrt(D)`, and masks the padding.
 
     Args:
         vocabulary_size: The number of ids, `V`.
         hidden_dim: The width, `D`.
         pad_id: The id that later layers should ignore, or None to make no mask.
+        scale: False leaves out the factor of `sqrt(D)`, as BERT and GPT-2 do.
+        embeddings_initializer: By default a normal distribution with variance `1 / D`.
+        Others: `embeddings_regularizer` and the rest of `keras.layers.Embedding`'s.
 
     >>> embedding = TokenEmbedding(100, 16)
     >>> vectors = embedding(ops.array([[5, 6, 0]]))
@@ -25,43 +31,94 @@ class TokenEmbedding(keras.layers.Layer):
     """
 
     def __init__(
-        self, vocabulary_size: int, hidden_dim: int, *, pad_id: int | None = 0, **kwargs: Any
+        self,
+        vocabulary_size: int,
+        hidden_dim: int,
+        *,
+        pad_id: int | None = 0,
+        scale: bool = True,
+        embeddings_initializer: Any = None,
+        **kwargs: Any,
     ) -> None:
-        # Without autocast, ids that arrive as floats are not rounded to half precision.
-        super().__init__(**{"autocast": False, **kwargs})
         check_positive(vocabulary_size=vocabulary_size, hidden_dim=hidden_dim)
-        self.vocabulary_size, self.hidden_dim, self.pad_id = vocabulary_size, hidden_dim, pad_id
+        if "mask_zero" in kwargs:
+            raise ValueError("`TokenEmbedding` takes `pad_id` in place of `mask_zero`.")
+        default = keras.initializers.RandomNormal(stddev=hidden_dim**-0.5)
+        super().__init__(vocabulary_size, hidden_dim, embeddings_initializer or default, **kwargs)
+        self.vocabulary_size, self.hidden_dim = vocabulary_size, hidden_dim
+        self.pad_id, self.scale = pad_id, scale
+        self.supports_masking = True
 
-    def build(self, input_shape: Shape | None = None) -> None:
-        self.embeddings = self.add_weight(
-            (self.vocabulary_size, self.hidden_dim),
-            keras.initializers.RandomNormal(stddev=self.hidden_dim**-0.5),  # 1 once scaled
-            name="embeddings",
-        )
-
-    def call(self, ids: Tensor) -> Tensor:
-        vectors = ops.take(self.embeddings, ops.cast(ids, "int32"), axis=0)
-        return ops.cast(vectors * self.hidden_dim**0.5, self.compute_dtype)
-
-    def compute_mask(self, ids: Tensor, previous_mask: Tensor | None = None) -> Tensor | None:
-        return None if self.pad_id is None else ops.not_equal(ids, self.pad_id)
+    def lookup(self, ids: Tensor) -> Tensor:
+        """The vectors of ids that are known to be in range, with no mask."""
+        return self._rows(ids) * self.hidden_dim**0.5 if self.scale else self._rows(ids)
 
     def logits(self, vectors: Tensor) -> Tensor:
         """Score every id with the same matrix: `(..., D)` to `(..., V)`."""
-        if not self.built:
-            self.build()
         if vectors.shape[-1] != self.hidden_dim:
             raise ValueError(
                 f"`vectors` has width {vectors.shape[-1]}, but the embeddings have "
                 f"{self.hidden_dim}."
             )
-        kernel = ops.transpose(ops.cast(self.embeddings, self.compute_dtype))
-        return per_token(lambda x: ops.matmul(x, kernel), ops.cast(vectors, self.compute_dtype))
+        return self(vectors=vectors)  # a call, so that a Functional model records it
+
+    def matrix(self) -> Tensor:
+        """The unscaled table `(V, D)` in floats, even when it is quantised."""
+        if self.quantization_mode:
+            return self._rows(ops.arange(self.vocabulary_size, dtype="int32"))
+        return self.embeddings
+
+    def call(
+        self, ids: Tensor | None = None, vectors: Tensor | None = None, mask: Tensor | None = None
+    ) -> Tensor:
+        if vectors is not None:
+            kernel = ops.transpose(ops.cast(self.matrix(), self.compute_dtype))
+            return per_token(lambda x: ops.matmul(x, kernel), ops.cast(vectors, kernel.dtype))
+        limit, cause = self._id_limit(dtype_of(ids))
+        ids = ops.cast(ids, "int32")
+        found = self.lookup(ops.clip(ids, 0, self.vocabulary_size - 1))
+        wrong = ops.logical_or(ids < 0, ids >= limit)
+        if self.pad_id is not None and not 0 <= self.pad_id < limit:
+            wrong = ops.logical_and(wrong, ops.not_equal(ids, self.pad_id))
+        message = f"`{self.name}` got an id outside 0 to {limit - 1}. {cause}"
+        return checked(found, ops.expand_dims(wrong, -1), message)
+
+    def _id_limit(self, dtype: str) -> tuple[int, str]:
+        if _FIRST_ROUNDED_ID.get(dtype, self.vocabulary_size) < self.vocabulary_size:
+            return _FIRST_ROUNDED_ID[
+                dtype
+            ], f"{dtype} rounds larger ones, so pass them as integers."
+        return self.vocabulary_size, "Give it the `vocabulary_size` of the tokenizer."
+
+    def _rows(self, ids: Tensor) -> Tensor:
+        return super().quantized_call(ids) if self.quantization_mode else super().call(ids)
+
+    def compute_mask(self, ids: Tensor | None, mask: Tensor | None = None) -> Tensor | None:
+        if ids is None:  # logits keep the mask of their vectors
+            return mask
+        return None if self.pad_id is None else ops.not_equal(ids, self.pad_id)
+
+    def compute_output_spec(
+        self, ids: Tensor | None = None, vectors: Tensor | None = None, mask: Tensor | None = None
+    ) -> keras.KerasTensor:
+        if vectors is None:
+            return super().compute_output_spec(ids)
+        return keras.KerasTensor((*vectors.shape[:-1], self.vocabulary_size), self.compute_dtype)
+
+    def quantize(self, mode: str | None = None, type_check: bool = True, config: Any = None) -> Any:
+        return super().quantize(mode, type_check=False, config=config)  # Keras skips subclasses
+
+    def quantized_call(self, *args: Any, **kwargs: Any) -> Tensor:
+        return self.call(*args, **kwargs)
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        if self.lora_enabled:
+            restart_lora(self.lora_embeddings_a)
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "vocabulary_size": self.vocabulary_size,
-            "hidden_dim": self.hidden_dim,
-            "pad_id": self.pad_id,
-        }
+        config = super().get_config()
+        for renamed in ("input_dim", "output_dim", "mask_zero"):
+            del config[renamed]
+        sizes = {"vocabulary_size": self.vocabulary_size, "hidden_dim": self.hidden_dim}
+        return config | sizes | {"pad_id": self.pad_id, "scale": self.scale}

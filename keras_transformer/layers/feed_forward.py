@@ -7,26 +7,25 @@ import keras
 from keras import ops
 
 from keras_transformer._common import Shape, Tensor, check_positive, register
-from keras_transformer.layers.linear import Linear, per_token, sibling_initializer
+from keras_transformer.layers.base import CompositeLayer, Projections
+from keras_transformer.layers.kernels.linear import per_token
 
+_GELU_TANH = partial(ops.gelu, approximate=True)
 # Shazeer (2020). GEGLU takes the tanh form of GELU, as T5 does.
-GATED_ACTIVATIONS = {
-    "reglu": ops.relu,
-    "geglu": partial(ops.gelu, approximate=True),
-    "swiglu": ops.silu,
-}
+GATED_ACTIVATIONS = {"reglu": ops.relu, "geglu": _GELU_TANH, "swiglu": ops.silu}
+_OWN_ACTIVATIONS = {"gelu_tanh": _GELU_TANH, **GATED_ACTIVATIONS}
 
 
 @register
-class FeedForward(keras.layers.Layer):
+class FeedForward(CompositeLayer, Projections):
     """Two dense layers, applied to each token: `(..., D)` to `(..., D)`.
 
     Args:
         intermediate_dim: The width between the two.
-        activation: A Keras activation, or "reglu", "geglu" or "swiglu", which multiply the
-            activation by a third projection of the input.
+        activation: Any that `Dense` takes; "gelu_tanh", which is GPT-2's form of GELU; or "reglu",
+            "geglu" or "swiglu", which multiply the activation by a third projection of the input.
         use_bias: Whether the projections have biases.
-        kernel_initializer: How their kernels start.
+        kernel_initializer, kernel_regularizer: For their kernels, as in `Dense`.
 
     >>> tuple(FeedForward(32)(ops.ones((2, 5, 8))).shape)
     (2, 5, 8)
@@ -39,63 +38,63 @@ class FeedForward(keras.layers.Layer):
         activation: Any = "relu",
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
+        kernel_regularizer: Any = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
         check_positive(intermediate_dim=intermediate_dim)
-        self.intermediate_dim = intermediate_dim
-        self.activation = serialize_activation(activation)
-        self.use_bias = use_bias
+        self.intermediate_dim, self.use_bias = intermediate_dim, use_bias
+        self.activation = plain_activation(activation)
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
-        self.supports_masking = True
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
 
     def build(self, input_shape: Shape) -> None:
-        def linear(index: int, name: str, inputs: int, units: int, activation: Any) -> Linear:
-            layer = Linear(
-                units,
-                activation=activation,
-                use_bias=self.use_bias,
-                kernel_initializer=sibling_initializer(self.kernel_initializer, index),
-                dtype=self.dtype_policy,
-                name=name,
-            )
-            layer.build((None, inputs))
-            return layer
-
-        width, inner = input_shape[-1], self.intermediate_dim
-        gated = _is_gated(self.activation)
-        activation = GATED_ACTIVATIONS[self.activation] if gated else self.activation
-        self.expand = linear(0, "expand", width, inner, activation)
-        self.gated = linear(1, "gated", width, inner, None) if gated else None
-        self.contract = linear(2, "contract", inner, width, None)
+        width, inner, own = input_shape[-1], self.intermediate_dim, _is_own(self.activation)
+        activation = _OWN_ACTIVATIONS[self.activation] if own else self.activation
+        gated = own and self.activation in GATED_ACTIVATIONS
+        self.expand = self.linear(0, "expand", width, inner, activation=activation)
+        self.gated = self.linear(1, "gated", width, inner) if gated else None
+        self.contract = self.linear(2, "contract", inner, width)
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: width})
+        if isinstance(self.expand.activation, keras.Layer) and not self.expand.activation.built:
+            self.expand.activation.build((None, inner))
 
     def call(self, inputs: Tensor) -> Tensor:
-        def transform(x: Tensor) -> Tensor:
-            hidden = self.expand(x)
-            return self.contract(hidden if self.gated is None else hidden * self.gated(x))
+        return per_token(self._transform, inputs)
 
-        return per_token(transform, inputs)
+    def _transform(self, x: Tensor) -> Tensor:
+        if self.gated is None:
+            return self.contract(self.expand(x))  # equation 2; `expand` ends in the activation
+        return self.contract(self.expand(x) * self.gated(x))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        return {
-            **super().get_config(),
-            "intermediate_dim": self.intermediate_dim,
-            "activation": self.activation,
-            "use_bias": self.use_bias,
-            "kernel_initializer": keras.initializers.serialize(self.kernel_initializer),
-        }
+        names = "intermediate_dim", "use_bias", "kernel_initializer", "kernel_regularizer"
+        activation = {"activation": serialize_activation(self.activation)}
+        return super().get_config() | self.arguments(*names) | activation
 
 
-def serialize_activation(activation: Any) -> Any:
-    """The activation as a config holds it. Raises `ValueError` for an unknown name."""
-    if _is_gated(activation):
+def plain_activation(activation: Any) -> Any:
+    """Its name if it is Keras's own, a config if it is a layer, and otherwise the function.
+
+    From a config, each block makes a layer of its own. An unknown name raises `ValueError`.
+    """
+    if _is_own(activation):
         return activation
     function = keras.activations.get(activation)
     if function is keras.activations.glu:  # it halves the width
         raise ValueError(f"The gated activations are {', '.join(GATED_ACTIVATIONS)}, not glu.")
-    return keras.activations.serialize(function)
+    if isinstance(function, keras.Layer) or function in vars(keras.activations).values():
+        return keras.activations.serialize(function)
+    return function
 
 
-def _is_gated(activation: Any) -> bool:
-    return isinstance(activation, str) and activation in GATED_ACTIVATIONS
+def serialize_activation(activation: Any) -> Any:
+    """A plain activation as a config holds it."""
+    return keras.activations.serialize(activation) if callable(activation) else activation
+
+
+def _is_own(activation: Any) -> bool:
+    return isinstance(activation, str) and activation in _OWN_ACTIVATIONS

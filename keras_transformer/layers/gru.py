@@ -7,7 +7,8 @@ import keras
 from keras import ops
 
 from keras_transformer._common import Shape, Tensor
-from keras_transformer.layers.linear import Linear
+from keras_transformer.layers.kernels.linear import Linear
+from keras_transformer.layers.recording import paused
 
 
 class GRU(keras.layers.Layer):
@@ -28,6 +29,7 @@ class GRU(keras.layers.Layer):
             "use_bias": False,
             "kernel_initializer": "orthogonal",
             "dtype": self.dtype_policy,
+            "trainable": self.trainable,
         }
         self.gates = Linear(2 * units, name="gates", **options)
         self.candidate = Linear(units, name="candidate", **options)
@@ -53,7 +55,8 @@ def scan(step: Step, inputs: Tensor, state: list[Tensor], output_width: int) -> 
     """
     cell = _Cell(step, [part.shape[-1] for part in state], output_width, dtype=inputs.dtype)
     loop = keras.layers.RNN(cell, return_sequences=True, dtype=inputs.dtype)
-    return loop(inputs, initial_state=state)
+    with paused():
+        return loop(inputs, initial_state=state)
 
 
 class _Cell(keras.layers.Layer):

@@ -1,14 +1,44 @@
-"""The norms, and Add & Norm."""
+"""The norms, and section 3.1's Add & Norm."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
 from keras_transformer._common import Shape, Tensor, check_choice
-from keras_transformer.layers.dropout import Dropout
+from keras_transformer.backends import wide_dtype
+from keras_transformer.layers.base import CompositeLayer
+from keras_transformer.layers.kernels.batch_norm import BatchNorm
+from keras_transformer.layers.kernels.dropout import Dropout
+from keras_transformer.layers.masks import Tokens, count_positions
+from keras_transformer.layers.options import BlockOptions
 
 NORMALIZATIONS = ("layer", "batch", "group", "rms")
+
+
+class Residual(CompositeLayer):
+    """Add & Norm. It alone knows where the norm stands."""
+
+    def __init__(
+        self, norm: keras.layers.Layer, *, dropout: float, normalize_first: bool, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.norm, self.normalize_first = norm, normalize_first
+        self.dropout = Dropout(dropout, **self.part("dropout"))
+
+    def build(self, input_shape: Shape) -> None:
+        self.norm.build(input_shape)
+
+    def around(
+        self, sublayer: Callable[[Tensor], Tensor], x: Tensor, tokens: Tokens, causal: bool
+    ) -> Tensor:
+        def norm(x: Tensor) -> Tensor:
+            return normalize(self.norm, x, tokens, causal)
+
+        if self.normalize_first:
+            return x + self.dropout(sublayer(norm(x)))
+        return norm(x + self.dropout(sublayer(x)))  # the paper's LayerNorm(x + Sublayer(x))
 
 
 class TokenNorm(keras.layers.Layer):
@@ -30,8 +60,8 @@ class TokenNorm(keras.layers.Layer):
         if self.center:
             self.beta = self.add_weight((width,), "zeros", name="beta", autocast=False)
 
-    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
-        x = ops.cast(inputs, self.variable_dtype)
+    def call(self, inputs: Tensor) -> Tensor:
+        x = ops.cast(inputs, wide_dtype(inputs))
         if self.groups > 1:
             x = ops.reshape(x, (-1, x.shape[-1] // self.groups))
         if self.center:
@@ -39,52 +69,27 @@ class TokenNorm(keras.layers.Layer):
         x = x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + self.epsilon)
         if self.groups > 1:
             x = ops.reshape(x, ops.shape(inputs))
-        x = x * self.gamma
+        x = ops.multiply(x, self.gamma)
         return ops.cast(ops.add(x, self.beta) if self.center else x, self.compute_dtype)
 
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
 
-def make_norm(kind: str, *, epsilon: float, groups: int, **kwargs: Any) -> keras.layers.Layer:
-    """A layer called as `norm(x, mask=real_tokens)`. Only batch norm needs the mask."""
+
+def make_norm(options: BlockOptions, num_heads: int, **kwargs: Any) -> keras.layers.Layer:
+    kind, epsilon = options.normalization, options.layer_norm_epsilon
     check_choice("normalization", kind, NORMALIZATIONS)
     if kind == "batch":
-        return keras.layers.BatchNormalization(epsilon=epsilon, momentum=0.9, **kwargs)
-    groups = groups if kind == "group" else 1
+        return BatchNorm(epsilon=epsilon, momentum=0.9, **kwargs)
+    groups = num_heads if kind == "group" else 1
     return TokenNorm(epsilon=epsilon, groups=groups, center=kind != "rms", **kwargs)
 
 
-class Residual(keras.layers.Layer):
-    """Add & Norm around a sublayer `f`, used as `residual(x, f(residual.prepare(x)))`.
-
-    That is the paper's `norm(x + dropout(f(x)))` or, with `normalize_first`,
-    `x + dropout(f(norm(x)))`.
-    """
-
-    def __init__(
-        self, norm: keras.layers.Layer, *, dropout: float, normalize_first: bool, **kwargs: Any
-    ) -> None:
-        super().__init__(**kwargs)
-        self.norm = norm
-        self.dropout = Dropout(dropout, dtype=self.dtype_policy)
-        self.normalize_first = normalize_first
-        self.supports_masking = True
-
-    def build(self, input_shape: Shape) -> None:
-        self.norm.build(input_shape)
-
-    def prepare(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        """What the sublayer reads."""
-        return self._normalize(x, mask) if self.normalize_first else x
-
-    def call(self, x: Tensor, update: Tensor, mask: Tensor | None = None) -> Tensor:
-        x = x + self.dropout(update)
-        return x if self.normalize_first else self._normalize(x, mask)
-
-    def _normalize(self, x: Tensor, mask: Tensor | None) -> Tensor:
-        return apply_norm(self.norm, x, mask)
-
-
-def apply_norm(norm: keras.layers.Layer, x: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Normalise `(B, T, D)`, or one decoding step's `(B, D)`."""
-    if len(x.shape) == 2 and not isinstance(norm, TokenNorm):  # Keras's layer is fixed to 3 axes
-        return norm(x[:, None])[:, 0]
-    return norm(x, mask=mask)
+def normalize(norm: keras.layers.Layer, x: Tensor, tokens: Tokens, causal: bool) -> Tensor:
+    """Apply a norm to `(B, T, D)`. Batch norm alone must know which tokens it may count."""
+    if not isinstance(norm, BatchNorm):
+        return norm(x)
+    real = ops.ones(ops.shape(x)[:2], "bool") if tokens.mask is None else tokens.mask
+    return norm(
+        x, mask=real, positions=count_positions(tokens, ops.shape(x)[1]) if causal else None
+    )

@@ -1,10 +1,11 @@
 """The attention of recurrent translators: a decoder state looks over the encoder's states."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 from keras import ops
 
+from keras_transformer import internals
 from keras_transformer._common import (
     Shape,
     Tensor,
@@ -13,19 +14,32 @@ from keras_transformer._common import (
     check_sequence,
     register,
 )
+from keras_transformer.layers.base import MaskReader, Projections
 from keras_transformer.layers.dot_product import masked_softmax
-from keras_transformer.layers.linear import Linear
+from keras_transformer.layers.kernels.linear import Linear
+from keras_transformer.layers.masks import all_of, refuse_additive
+from keras_transformer.layers.recording import record
+from keras_transformer.layers.wiring import Masked
 
 
-class _RecurrentAttention(keras.layers.Layer):
+class RecurrentAttention(MaskReader, Projections):
     """Scores, softmax and weighted sum. A subclass supplies the keys and the score."""
 
+    masked_inputs: ClassVar = [Masked("value", ("value_mask", "mask"))]
+    use_bias = False
     query_dense: Linear | None
     key_dense: Linear | None
 
-    def __init__(self, **kwargs: Any) -> None:
+    def __init__(
+        self,
+        *,
+        kernel_initializer: Any = "glorot_uniform",
+        kernel_regularizer: Any = None,
+        **kwargs: Any,
+    ) -> None:
         super().__init__(**kwargs)
-        self.supports_masking = True
+        self.kernel_initializer = keras.initializers.get(kernel_initializer)
+        self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
 
     def call(
         self,
@@ -33,13 +47,20 @@ class _RecurrentAttention(keras.layers.Layer):
         value: Tensor,
         value_mask: Tensor | None = None,
         keys: Tensor | None = None,
+        mask: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
+        query, value = (ops.cast(x, self.compute_dtype) for x in (query, value))
+        value = refuse_additive(value, value_mask=value_mask, mask=mask)
+        real = None if mask is False else all_of(value_mask, mask)
+        keys = self.compute_keys(value) if keys is None else ops.cast(keys, value.dtype)
         one_step = len(query.shape) == 2
-        query = query[:, None] if one_step else query
-        scores = self._score(query, self.compute_keys(value) if keys is None else keys)
-        weights = masked_softmax(scores, None if value_mask is None else value_mask[:, None])
-        weights = ops.cast(weights, value.dtype)  # (B, T, S)
+
+        scores = self._score(query[:, None] if one_step else query, keys)  # (B, T, S)
+        weights = masked_softmax(scores, None if real is None else real[:, None])
+        weights = ops.cast(weights, value.dtype)
         context = ops.matmul(weights, value)
+
+        record(self, weights[:, None])
         return (context[:, 0], weights[:, 0]) if one_step else (context, weights)
 
     def compute_keys(self, value: Tensor) -> Tensor:
@@ -53,28 +74,33 @@ class _RecurrentAttention(keras.layers.Layer):
         return ops.sum(hidden * self.score_vector, axis=-1)
 
     def _build_additive(self, query_width: int, value_width: int, units: int) -> None:
-        self.query_dense = self._linear("query", query_width, units)
-        self.key_dense = self._linear("key", value_width, units)
+        self.query_dense = self.linear(0, "query", query_width, units)
+        self.key_dense = self.linear(1, "key", value_width, units)
         initializer = keras.initializers.RandomNormal(stddev=units**-0.5)
         self.score_vector = self.add_weight((units,), initializer, name="score_vector")
 
-    def _linear(self, name: str, inputs: int, units: int) -> Linear:
-        layer = Linear(units, use_bias=False, dtype=self.dtype_policy, name=name)
-        layer.build((None, inputs))
-        return layer
+    def compute_mask(self, query: Tensor, previous_mask: Any = None) -> Tensor | None:
+        return None if previous_mask is False else internals.mask_of(query)  # `mask` is the values'
+
+    def compute_output_shape(self, query_shape: Shape, value_shape: Shape) -> tuple[Shape, Shape]:
+        return (*query_shape[:-1], value_shape[-1]), (*query_shape[:-1], value_shape[1])
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | self.arguments("kernel_initializer", "kernel_regularizer")
 
 
 @register
-class BahdanauAttention(_RecurrentAttention):
+class BahdanauAttention(RecurrentAttention):
     """Additive attention (Bahdanau et al. 2014): `e_ij = v^T tanh(W s_(i-1) + U h_j)`.
 
     Args:
         units: The width of `v`.
+        kernel_initializer, kernel_regularizer: For `W` and `U`, as in `Dense`.
 
     Call arguments:
         query: The decoder's state, `(B, D)`, or several, `(B, T, D)`.
         value: The encoder's states, `(B, S, any width)`.
-        value_mask: `(B, S)`, False at padding. Keras fills it in.
+        value_mask, mask: `(B, S)`, False at padding. Keras fills it in, unless `mask=False`.
         keys: `compute_keys(value)`, which is `U h_j`, so that a loop computes it only once.
 
     Returns:
@@ -95,11 +121,11 @@ class BahdanauAttention(_RecurrentAttention):
         self._build_additive(query_shape[-1], value_shape[-1], self.units)
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "units": self.units}
+        return super().get_config() | self.arguments("units")
 
 
 @register
-class LuongAttention(_RecurrentAttention):
+class LuongAttention(RecurrentAttention):
     """Global attention (Luong et al. 2015), called as `BahdanauAttention` is.
 
     Args:
@@ -125,7 +151,7 @@ class LuongAttention(_RecurrentAttention):
         if self.score_mode == "concat":  # W [h_t; h_s] is W1 h_t + W2 h_s
             self._build_additive(query_width, value_width, query_width)
         elif self.score_mode == "general":
-            self.key_dense = self._linear("key", value_width, query_width)
+            self.key_dense = self.linear(1, "key", value_width, query_width)
         elif query_width != value_width:
             raise ValueError(
                 f'"dot" needs equal widths, but the query has {query_width} and the value '
@@ -133,4 +159,4 @@ class LuongAttention(_RecurrentAttention):
             )
 
     def get_config(self) -> dict[str, Any]:
-        return {**super().get_config(), "score_mode": self.score_mode}
+        return super().get_config() | self.arguments("score_mode")

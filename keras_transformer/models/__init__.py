@@ -1,6 +1,7 @@
-"""Whole translation models. They use `keras.ops` alone, so they run on every backend."""
+"""Whole models. They use `keras.ops` alone, so they run on every backend."""
 
+from keras_transformer.models.language import LanguageModel
 from keras_transformer.models.recurrent import RecurrentSeq2Seq
 from keras_transformer.models.transformer import Transformer
 
-__all__ = ["RecurrentSeq2Seq", "Transformer"]
+__all__ = ["LanguageModel", "RecurrentSeq2Seq", "Transformer"]

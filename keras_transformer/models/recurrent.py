@@ -6,11 +6,14 @@ from keras import ops
 
 from keras_transformer._common import Tensor, check_choice, check_positive, register
 from keras_transformer.layers import BahdanauAttention, LuongAttention
-from keras_transformer.layers.dropout import Dropout
 from keras_transformer.layers.gru import GRU, scan
-from keras_transformer.layers.linear import Linear
+from keras_transformer.layers.kernels.dropout import Dropout
+from keras_transformer.layers.kernels.linear import Linear
 from keras_transformer.layers.normalization import TokenNorm
-from keras_transformer.models.base import AttentionWeights, Nest, TranslationModel
+from keras_transformer.layers.recording import is_recording
+from keras_transformer.models.base import TranslationModel
+from keras_transformer.models.protocol import Nest
+from keras_transformer.models.token_model import AttentionWeights
 
 
 @register
@@ -33,6 +36,7 @@ class RecurrentSeq2Seq(TranslationModel):
         dropout: The share of embeddings, encoder states and outputs to drop while training.
         target_vocabulary_size: Gives the target a vocabulary and matrix of its own.
         pad_id, start_id, end_id: The special ids.
+        count_padding: Let the pads that lead a target move the decoder's state.
 
     >>> model = RecurrentSeq2Seq.from_preset("rnnsearch", vocabulary_size=50)
     >>> tuple(model((ops.array([[5, 6, 7, 3]]), ops.array([[2, 8]]))).shape)
@@ -58,10 +62,11 @@ class RecurrentSeq2Seq(TranslationModel):
         pad_id: int = 0,
         start_id: int = 2,
         end_id: int = 3,
+        count_padding: bool = False,
         **kwargs: Any,
     ) -> None:
-        ids = pad_id, start_id, end_id
-        super().__init__(vocabulary_size, target_vocabulary_size, embedding_dim, ids, **kwargs)
+        ids = {"pad_id": pad_id, "start_id": start_id, "end_id": end_id}
+        super().__init__(vocabulary_size, target_vocabulary_size, count_padding, **ids, **kwargs)
         check_choice("attention", attention, (None, "bahdanau", *LuongAttention.SCORE_MODES))
         check_positive(hidden_dim=hidden_dim)
         if hidden_dim % 2:
@@ -71,44 +76,47 @@ class RecurrentSeq2Seq(TranslationModel):
         self.build()
 
     def _build_layers(self) -> None:
-        width, narrow, policy = self.hidden_dim, self.embedding_dim, self.dtype_policy
+        width, narrow = self.hidden_dim, self.embedding_dim
 
         def built(layer: Any, *widths: int) -> Any:
             layer.build(*[(None, None, size) for size in widths])
             return layer
 
         def linear(name: str, inputs: int, units: int, **options: Any) -> Linear:
-            return built(Linear(units, dtype=policy, name=name, **options), inputs)
+            return built(Linear(units, **options, **self.part(name)), inputs)
 
-        self.drop = Dropout(self.dropout, dtype=policy)
+        self._build_embeddings(narrow)
+        self.drop = Dropout(self.dropout, **self.part("dropout"))
         self.source_terms = linear("source_terms", narrow, 3 * width)  # for both directions
-        self.forward_gru = built(GRU(width // 2, dtype=policy, name="forward_gru"))
-        self.backward_gru = built(GRU(width // 2, dtype=policy, name="backward_gru"))
+        self.forward_gru = built(GRU(width // 2, **self.part("forward_gru")))
+        self.backward_gru = built(GRU(width // 2, **self.part("backward_gru")))
         self.bridge = linear("bridge", width, width, activation="tanh")
         self.target_terms = linear("target_terms", narrow, 3 * width)
         self.feed_terms = linear("feed_terms", width, 3 * width, use_bias=False)
-        self.decoder_gru = built(GRU(width, dtype=policy, name="decoder_gru"))
-        self.attention_layer = None
+        self.decoder_gru = built(GRU(width, **self.part("decoder_gru")))
+        self.attention_layer, part = None, self.part("attention")
         if self.attention == "bahdanau":
-            self.attention_layer = built(BahdanauAttention(narrow, dtype=policy), width, width)
+            self.attention_layer = built(BahdanauAttention(narrow, **part), width, width)
         elif self.attention:
-            self.attention_layer = built(LuongAttention(self.attention, dtype=policy), width, width)
+            self.attention_layer = built(LuongAttention(self.attention, **part), width, width)
         self.combine = linear("combine", 2 * width, width, activation="tanh")
         self.readout = linear("readout", width, narrow)
-        self.output_norm = built(TokenNorm(epsilon=1e-5, dtype=policy), narrow)
+        self.output_norm = built(TokenNorm(epsilon=1e-5, **self.part("output_norm")), narrow)
 
     def decoder_outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
-        source_ids, target_ids = self._unpack(inputs)
+        source_ids, target_ids = self.source_and_target(inputs)
         memory = self.encode(source_ids)
-        embedded = self.drop(self.decoder_embedding()(target_ids))
+        terms = self.target_terms(self.drop(self.decoder_embedding()(target_ids)))
+        begun = ops.cumsum(ops.cast(self.target_mask(inputs), "int32"), axis=1) > 0
+        with_queries = (scores or is_recording()) and self.attention_layer is not None
 
-        def step(terms: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-            output, state, query = self._step(terms, memory, state)
+        def step(inputs: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
+            output, new, query = self._step(inputs[:, :-1], memory, state)
+            state = [_moved(*pair, inputs[:, -1:]) for pair in zip(state, new, strict=True)]
             return (ops.concatenate([output, query], -1) if with_queries else output), state
 
-        with_queries = scores and self.attention_layer is not None
         width = self._step_dim + (self.hidden_dim if with_queries else 0)
-        outputs = scan(step, self.target_terms(embedded), self.initial_state(memory, 1), width)
+        outputs = scan(step, _flagged(terms, begun), self.initial_state(memory, 1), width)
         x = self._read_out(outputs[..., : self._step_dim])
         if not with_queries:
             return x, {}
@@ -118,11 +126,10 @@ class RecurrentSeq2Seq(TranslationModel):
     def encode(self, source_ids: Tensor) -> Nest:
         mask = ops.not_equal(source_ids, self.pad_id)
         terms = self.source_terms(self.drop(self.embedding(source_ids)))
-        real = ops.cast(mask, terms.dtype)[..., None]
         forward_terms, backward_terms = ops.split(terms, 2, axis=-1)
-        forward = _read(self.forward_gru, forward_terms, real)
+        forward = _read(self.forward_gru, forward_terms, mask)
         backward = ops.flip(
-            _read(self.backward_gru, *(ops.flip(x, 1) for x in (backward_terms, real))), 1
+            _read(self.backward_gru, *(ops.flip(x, 1) for x in (backward_terms, mask))), 1
         )
         memory = {"summary": ops.concatenate([forward[:, -1], backward[:, 0]], -1)}
         if self.attention_layer is not None:
@@ -135,10 +142,13 @@ class RecurrentSeq2Seq(TranslationModel):
         state = _for_each_beam(self.bridge(memory["summary"]), beam_size)
         return [state, ops.zeros_like(state)] if self._is_luong else [state]
 
+    def fixed_state(self, memory: Nest, length: Tensor) -> Nest:
+        return self.initial_state(memory, 1)
+
     def _advance(
         self, token_ids: Tensor, position: Tensor, memory: Nest, state: Nest
     ) -> tuple[Tensor, Nest]:
-        embedded = self.decoder_embedding()(token_ids)
+        embedded = self.decoder_embedding().lookup(token_ids)
         output, state, _ = self._step(self.target_terms(embedded), memory, state)
         return self._read_out(output), state
 
@@ -191,11 +201,20 @@ def _read(gru: GRU, terms: Tensor, real: Tensor) -> Tensor:
     """The GRU's state after each token. Padding leaves the state as it was."""
 
     def step(inputs: Tensor, state: list[Tensor]) -> tuple[Tensor, list[Tensor]]:
-        new = state[0] + inputs[:, -1:] * (gru(inputs[:, :-1], state[0]) - state[0])
+        new = _moved(state[0], gru(inputs[:, :-1], state[0]), inputs[:, -1:])
         return new, [new]
 
     start = ops.zeros((ops.shape(terms)[0], gru.units), terms.dtype)
-    return scan(step, ops.concatenate([terms, real], -1), [start], gru.units)
+    return scan(step, _flagged(terms, real), [start], gru.units)
+
+
+def _flagged(terms: Tensor, flags: Tensor) -> Tensor:
+    """`terms` with one more channel, which tells a step whether to move its state."""
+    return ops.concatenate([terms, ops.cast(flags, terms.dtype)[..., None]], -1)
+
+
+def _moved(old: Tensor, new: Tensor, flag: Tensor) -> Tensor:
+    return old + flag * (new - old)
 
 
 def _for_each_beam(x: Tensor, beam_size: Tensor) -> Tensor:

@@ -1,17 +1,21 @@
 """Figure 1 of the paper: the Transformer."""
 
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
-import keras
 from keras import ops
 
 from keras_transformer._common import Tensor, check_choice, check_positive, register
-from keras_transformer.layers import DecoderBlock, EncoderBlock, PositionalEncoding
-from keras_transformer.layers.dropout import Dropout
-from keras_transformer.layers.feed_forward import serialize_activation
-from keras_transformer.layers.normalization import apply_norm, make_norm
-from keras_transformer.layers.positions import RelativeBias
-from keras_transformer.models.base import AttentionWeights, Nest, TranslationModel
+from keras_transformer.layers import Decoder, Encoder
+from keras_transformer.layers.kernels.linear import Linear
+from keras_transformer.layers.masks import Tokens
+from keras_transformer.layers.options import BlockOptions, takes_block_options
+from keras_transformer.layers.stacks import POSITIONS
+from keras_transformer.models.base import TranslationModel
+from keras_transformer.models.packed import unpack
+from keras_transformer.models.protocol import Nest
+from keras_transformer.models.stacked import MadeOfStacks
+from keras_transformer.models.token_model import AttentionWeights
 
 _TINY = {
     "num_layers": 4,
@@ -22,17 +26,8 @@ _TINY = {
 }
 
 
-class _Tokens(NamedTuple):
-    """One side of a batch; each field is `(B, length)`. A packed row holds several sentences."""
-
-    ids: Tensor
-    mask: Tensor
-    segments: Tensor | None = None  # 1, 2, ... for a row's sentences, and 0 for padding
-    positions: Tensor | None = None  # from 0 in each sentence
-
-
 @register
-class Transformer(TranslationModel):
+class Transformer(TranslationModel, MadeOfStacks):
     """The encoder-decoder Transformer. With no options, it is the paper's base model.
 
     Args:
@@ -41,6 +36,7 @@ class Transformer(TranslationModel):
         hidden_dim: The width, `D`.
         num_decoder_layers: Another depth for the decoder.
         target_vocabulary_size: Gives the target a vocabulary and matrix of its own.
+        source_dim: The source is then `(B, S, source_dim)` floats. The zero rows that end it pad.
         dropout: The share of the embeddings, and of each sublayer's output, to drop in training.
         positions: "sinusoidal" or "learned", added to the embeddings; or "rotary" or "relative",
             applied in self-attention.
@@ -48,7 +44,8 @@ class Transformer(TranslationModel):
         tie_output: Whether the target's embedding matrix also gives the logits.
         output_bias: Whether the logits have a bias.
         pad_id, start_id, end_id: The special ids.
-        Others: See `EncoderBlock`.
+        scale, embeddings_initializer, embeddings_regularizer: See `TokenEmbedding`.
+        Others: See `Encoder`.
 
     >>> model = Transformer.from_preset("tiny", vocabulary_size=50)
     >>> tuple(model((ops.array([[5, 6, 7, 3]]), ops.array([[2, 8]]))).shape)
@@ -69,8 +66,8 @@ class Transformer(TranslationModel):
         "base": {},
         "big": {"hidden_dim": 1024, "num_heads": 16, "intermediate_dim": 4096, "dropout": 0.3},
     }
-    takes_packed_batches = True
 
+    @takes_block_options
     def __init__(
         self,
         vocabulary_size: int,
@@ -81,186 +78,107 @@ class Transformer(TranslationModel):
         intermediate_dim: int = 2048,
         num_decoder_layers: int | None = None,
         target_vocabulary_size: int | None = None,
-        key_dim: int | None = None,
-        num_key_value_heads: int | None = None,
+        source_dim: int | None = None,
         dropout: float = 0.1,
-        attention_dropout: float = 0.0,
-        activation: str = "relu",
-        normalization: str = "layer",
-        normalize_first: bool = False,
-        layer_norm_epsilon: float = 1e-5,
         positions: str = "sinusoidal",
         learned_length: int = 512,
-        sliding_window: int | None = None,
-        use_bias: bool = True,
         tie_output: bool = True,
         output_bias: bool = False,
+        scale: bool = True,
+        embeddings_initializer: Any = None,
+        embeddings_regularizer: Any = None,
         pad_id: int = 0,
         start_id: int = 2,
         end_id: int = 3,
+        count_padding: bool = False,
         **kwargs: Any,
     ) -> None:
-        special_ids = pad_id, start_id, end_id
-        super().__init__(vocabulary_size, target_vocabulary_size, hidden_dim, special_ids, **kwargs)
-        check_positive(num_layers=num_layers, num_decoder_layers=num_decoder_layers)
-        check_choice("positions", positions, ("sinusoidal", "learned", "rotary", "relative"))
+        options = BlockOptions.take(kwargs, dropout=dropout, positions=positions)
+        ids = {"pad_id": pad_id, "start_id": start_id, "end_id": end_id}
+        super().__init__(vocabulary_size, target_vocabulary_size, count_padding, **ids, **kwargs)
+        check_positive(num_decoder_layers=num_decoder_layers, source_dim=source_dim)
+        check_choice("positions", positions, POSITIONS)
+        if source_dim and target_vocabulary_size:
+            raise ValueError("With `source_dim`, `vocabulary_size` is the target's. Give no other.")
+        self._keep(options)
         self.num_layers, self.num_decoder_layers = num_layers, num_decoder_layers
         self.hidden_dim, self.intermediate_dim = hidden_dim, intermediate_dim
-        self.num_heads, self.num_key_value_heads = num_heads, num_key_value_heads
-        self.key_dim, self.sliding_window = key_dim, sliding_window
-        self.dropout, self.attention_dropout = dropout, attention_dropout
-        self.activation, self.use_bias = serialize_activation(activation), use_bias
-        self.normalization, self.normalize_first = normalization, normalize_first
-        self.layer_norm_epsilon = layer_norm_epsilon
-        self.positions, self.learned_length = positions, learned_length
+        self.num_heads, self.source_dim, self.learned_length = num_heads, source_dim, learned_length
         self.max_positions = learned_length if positions == "learned" else None
-        self.tie_output, self.output_bias = tie_output, output_bias
+        self.tie_output, self.output_bias, self.scale = tie_output, output_bias, scale
+        self.embeddings_initializer = embeddings_initializer
+        self.embeddings_regularizer = embeddings_regularizer
         self.build()
 
-    def _build_layers(self) -> None:
-        self.encoder = _Stack(self, EncoderBlock, self.num_layers, name="encoder")
-        depth = self.num_decoder_layers or self.num_layers
-        self.decoder = _Stack(self, DecoderBlock, depth, name="decoder")
-        shape = (None, None, self.hidden_dim)
-        self.encoder.build(shape)
-        self.decoder.build(shape, shape)
-        size = self.decoder_embedding().vocabulary_size
-        if not self.tie_output:
-            self.output_embedding = self._embedding("output_embedding", size, self.hidden_dim)
-            self.output_embedding.build()
-        if self.output_bias:
-            self.logit_bias = self.add_weight((size,), "zeros", name="logit_bias")
-
     def decoder_outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
-        source, target = self._sides(inputs)
-        memory, encoder_weights = self.encoder.run(self.embedding(source.ids), source, scores)
-        same_pair = None
-        if source.segments is not None and target.segments is not None:
-            same_pair = ops.equal(target.segments[:, :, None], source.segments[:, None, :])
-        x, decoder_weights = self.decoder.run(
-            self.decoder_embedding()(target.ids),
-            target,
-            scores,
-            memory=memory,
-            memory_mask=source.mask,
-            cross_attention_mask=same_pair,
+        (source, sources), (target_ids, targets) = self._sides(inputs)
+        memory = self.encoder(
+            self._embed_source(source), **sources.as_arguments(), return_attention_scores=scores
         )
-        return x, {
-            "encoder": [weights[0] for weights in encoder_weights],
-            "decoder": [weights[0] for weights in decoder_weights],
-            "cross": [weights[1] for weights in decoder_weights],
-        }
+        memory, encoder_weights = memory if scores else (memory, [])
+        x = self.decoder(
+            self.decoder_embedding()(target_ids),
+            memory,
+            **targets.as_arguments(),
+            memory_mask=sources.mask,
+            cross_attention_mask=_same_pair(targets, sources),
+            return_attention_scores=scores,
+        )
+        x, decoder_weights, cross_weights = x if scores else (x, [], [])
+        return x, {"encoder": encoder_weights, "decoder": decoder_weights, "cross": cross_weights}
 
-    def encode(self, source_ids: Tensor) -> Nest:
-        source = _Tokens(source_ids, ops.not_equal(source_ids, self.pad_id))
-        x, _ = self.encoder.run(self.embedding(source_ids), source)
-        return source.mask, [block.cache_memory(x) for block in self.decoder.blocks]
+    def encode(self, source: Tensor) -> Nest:
+        mask = self._source_mask(source)
+        return mask, self.decoder.cache_memory(self.encoder(self._embed_source(source), mask=mask))
 
     def initial_state(self, memory: Nest, beam_size: Tensor) -> Nest:
-        hypotheses = ops.shape(memory[0])[0] * beam_size
-        return [block.empty_cache(hypotheses) for block in self.decoder.blocks]
+        return self.decoder.empty_cache(ops.shape(memory[0])[0] * beam_size)
+
+    def fixed_state(self, memory: Nest, length: Tensor) -> Nest:
+        return self.decoder.empty_cache(ops.shape(memory[0])[0], length)
 
     def _advance(
         self, token_ids: Tensor, position: Tensor, memory: Nest, state: Nest
     ) -> tuple[Tensor, Nest]:
-        mask, block_memories = memory
-        x = self.decoder.add_positions(self.decoder_embedding()(token_ids), position)
-        caches = []
-        for block, cache, keys in zip(self.decoder.blocks, state, block_memories, strict=True):
-            x, cache = block.decode_step(x, position, cache, keys, mask)
-            caches.append(cache)
-        return self.decoder.finish(x), caches
+        mask, keys_and_values = memory
+        x = self.decoder_embedding().lookup(token_ids)
+        return self.decoder.decode_step(x, position, state, keys_and_values, mask, padded=False)
 
-    def output_rows(self) -> list[keras.Variable]:
-        embedding = self.decoder_embedding() if self.tie_output else self.output_embedding
-        return [embedding.embeddings, *([self.logit_bias] if self.output_bias else [])]
+    def _embed_source(self, source: Tensor) -> Tensor:
+        return self.source_projection(source) if self.source_dim else self.embedding(source)
 
-    def _sides(self, inputs: Any) -> tuple[_Tokens, _Tokens]:
-        if isinstance(inputs, dict):
-            source, target = (
-                _Tokens(
-                    inputs[f"{side}_ids"],
-                    inputs[f"{side}_segments"] > 0,
-                    inputs[f"{side}_segments"],
-                    inputs[f"{side}_positions"],
-                )
-                for side in ("source", "target")
-            )
-            return source, target
-        source_ids, target_ids = self._unpack(inputs)
-        first = ops.arange(ops.shape(target_ids)[1]) < 1  # some models start with their pad id
-        return (
-            _Tokens(source_ids, ops.not_equal(source_ids, self.pad_id)),
-            _Tokens(target_ids, ops.not_equal(target_ids, self.pad_id) | first),
+    def _source_mask(self, source: Tensor) -> Tensor:
+        if not self.source_dim:
+            return ops.not_equal(source, self.pad_id)
+        filled = ops.cast(ops.any(ops.not_equal(source, 0), axis=-1), "int32")
+        before = ops.cumsum(filled, axis=1) - filled
+        return before < ops.sum(filled, axis=1, keepdims=True)  # a filled row is still to come
+
+    def _sides(self, inputs: Any) -> list[tuple[Tensor, Tokens]]:
+        if isinstance(inputs, Mapping):
+            return [unpack(inputs, side, self.positions) for side in ("source_", "target_")]
+        source, target_ids = self.source_and_target(inputs)
+        masks = self._source_mask(source), self._real(target_ids)
+        return [(source, Tokens(masks[0])), (target_ids, Tokens(masks[1]))]
+
+    def _build_layers(self) -> None:
+        width, table = self.hidden_dim, self._table_options()
+        self._build_embeddings(width, **table)
+        if self.source_dim:
+            dense = self.options.only("kernel_initializer", "kernel_regularizer")
+            self.source_projection = Linear(width, **dense, **self.part("source_projection"))
+            self.source_projection.build((None, None, self.source_dim))
+        self.encoder = self._stack(Encoder, "encoder", self.num_layers, 0)
+        self.encoder.build((None, None, width))
+        self.decoder = self._stack(
+            Decoder, "decoder", self.num_decoder_layers or self.num_layers, 1
         )
+        self.decoder.build((None, None, width), (None, None, width))
+        self._build_output(self.tie_output, self.output_bias, **table)
 
 
-class _Stack(keras.layers.Layer):
-    """The encoder or the decoder: positions, dropout, the blocks, and pre-norm's last norm."""
-
-    def __init__(self, model: Transformer, block: type, depth: int, name: str) -> None:
-        super().__init__(dtype=model.dtype_policy, name=name)
-        policy, in_attention = self.dtype_policy, model.positions in ("rotary", "relative")
-        self.positions = None
-        if not in_attention:
-            self.positions = PositionalEncoding(learned_length=model.max_positions, dtype=policy)
-        self.dropout = Dropout(model.dropout, dtype=policy)
-        self.blocks = [
-            block(
-                model.intermediate_dim,
-                model.num_heads,
-                dropout=model.dropout,
-                normalize_first=model.normalize_first,
-                key_dim=model.key_dim,
-                attention_dropout=model.attention_dropout,
-                activation=model.activation,
-                normalization=model.normalization,
-                layer_norm_epsilon=model.layer_norm_epsilon,
-                sliding_window=model.sliding_window,
-                num_key_value_heads=model.num_key_value_heads,
-                positions=model.positions if in_attention else None,
-                use_bias=model.use_bias,
-                dtype=policy,
-                name=f"block_{index}",
-            )
-            for index in range(depth)
-        ]
-        if model.positions == "relative":
-            shared = RelativeBias(model.num_heads, dtype=policy)
-            for layer in self.blocks:
-                layer.self_attention.relative_bias = shared
-        self.norm = None
-        if model.normalize_first:
-            epsilon, groups = model.layer_norm_epsilon, model.num_heads
-            self.norm = make_norm(model.normalization, epsilon=epsilon, groups=groups, dtype=policy)
-
-    def build(self, *shapes: Any) -> None:
-        for block in self.blocks:
-            block.build(*shapes)
-        for layer in filter(None, (self.positions, self.norm)):
-            layer.build(shapes[0])
-
-    def run(
-        self, x: Tensor, tokens: _Tokens, scores: bool = False, **memory: Tensor
-    ) -> tuple[Tensor, list[list[Tensor]]]:
-        """The stack's output and, if `scores`, each block's attention weights."""
-        x = self.dropout(self.add_positions(x, tokens.positions))
-        all_weights = []
-        for block in self.blocks:
-            x = block(
-                x,
-                inputs_mask=tokens.mask,
-                segment_ids=tokens.segments,
-                return_attention_scores=scores,
-                **memory,
-            )
-            if scores:
-                x, *weights = x
-                all_weights.append(weights)
-        return self.finish(x, tokens.mask), all_weights
-
-    def add_positions(self, x: Tensor, positions: Tensor | None) -> Tensor:
-        return x if self.positions is None else self.positions(x, positions=positions)
-
-    def finish(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
-        return x if self.norm is None else apply_norm(self.norm, x, mask)
+def _same_pair(targets: Tokens, sources: Tokens) -> Tensor | None:
+    """In packed rows, `(B, T, S)`: True where a target token translates a source token's text."""
+    if targets.segments is None or sources.segments is None:
+        return None
+    return ops.equal(targets.segments[:, :, None], sources.segments[:, None, :])

@@ -120,7 +120,7 @@ def _block(
     readers, writers = {"fc1": "feed_forward.expand"}, {"fc2": "feed_forward.contract"}
     norms = {"final_layer_norm": "feed_forward_residual.norm"}
     for theirs, ours in _ATTENTIONS.items():
-        if hasattr(block, ours):
+        if getattr(block, ours) is not None:
             readers |= {f"{theirs}.{name}": f"{ours}.{dense}" for name, dense in _READERS.items()}
             writers[f"{theirs}.out_proj"] = f"{ours}.output_dense"
             norms[f"{theirs}_layer_norm"] = f"{ours}_residual.norm"

@@ -107,6 +107,7 @@ def upgrade_checkpoint(
     }
     _, target = vocabulary().tokenizers
     options |= {"pad_id": target.pad_id, "start_id": target.start_id, "end_id": target.end_id}
+    options["count_padding"] = True
     options["vocabulary_size"] = len(named["model/embedding.embeddings"])
     if separate:
         options["target_vocabulary_size"] = len(named["model/target_embedding.embeddings"])

@@ -4,9 +4,10 @@ Keras's own paths will not do: they hold numbers that count the layers of the wh
 """
 
 import hashlib
-from collections.abc import Iterator
 
 import keras
+
+from keras_transformer.layers.parts import named_parts
 
 Variables = dict[str, keras.Variable]
 
@@ -14,7 +15,7 @@ Variables = dict[str, keras.Variable]
 def model_variables(model: keras.Layer) -> Variables:
     """Weights and dropout's seeds, as in `encoder.blocks.0.feed_forward.expand.kernel`."""
     names: dict[int, str] = {}
-    for prefix, layer in _innermost_first(model):
+    for prefix, layer in named_parts(model):
         for variable in layer.variables:
             names.setdefault(id(variable), prefix + variable.name)
     named = {names[id(variable)]: variable for variable in model.variables}
@@ -48,15 +49,3 @@ def weights_digest(model: keras.Layer) -> str:
     for _, weight in sorted(model_weights(model).items()):
         digest.update(weight.numpy().tobytes())
     return digest.hexdigest()
-
-
-def _innermost_first(layer: keras.Layer, prefix: str = "") -> Iterator[tuple[str, keras.Layer]]:
-    """The layers that public attributes lead to, as in a `.keras` file, each with its path."""
-    for name, value in sorted(vars(layer).items()):
-        parts = {name: value}
-        if isinstance(value, list):
-            parts = {f"{name}.{index}": item for index, item in enumerate(value)}
-        for path, part in parts.items():
-            if isinstance(part, keras.Layer) and not path.startswith("_"):
-                yield from _innermost_first(part, f"{prefix}{path}.")
-    yield prefix, layer

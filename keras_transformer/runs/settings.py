@@ -105,6 +105,14 @@ FINE_TUNING: dict[str, Any] = {
 
 # The tokenizer decides these.
 _NOT_SETTINGS = {"self", "kwargs", "pad_id", "start_id", "end_id", *Recipe.model_fields}
+_NOT_SETTINGS |= {
+    "source_dim",
+    "scale",
+    "count_padding",
+    "kernel_initializer",
+    "kernel_regularizer",
+}
+_NOT_SETTINGS |= {"embeddings_initializer", "embeddings_regularizer"}
 # A trained model's weights still mean the same when these change.
 _ADJUSTABLE = {"dropout", "attention_dropout", "sliding_window"}
 

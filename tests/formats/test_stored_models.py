@@ -31,7 +31,9 @@ def check(model, calls):
     for call in calls:
         outputs = keras.tree.flatten(model(inputs_of(call)))
         for output, expected in zip(outputs, call["outputs"], strict=True):
-            close(output, np.array(expected))
+            # Processors round differently, by a share of a sum's largest terms, not of its result.
+            scale = max(1.0, float(np.abs(expected).max()) / 100)
+            close(output / scale, np.array(expected) / scale)
 
 
 @pytest.mark.parametrize("name", CALLS)

@@ -36,6 +36,8 @@ CASES = [
     (layers.EncoderBlock, EVERY_BLOCK_OPTION, [X]),
     (layers.DecoderBlock, {**BLOCK, "normalization": "group", "dropout": 0.2}, [X]),
     (layers.DecoderBlock, EVERY_BLOCK_OPTION, [X, MEMORY]),
+    (layers.Encoder, {**BLOCK, "num_layers": 2, "positions": "learned", "dropout": 0.2}, [X]),
+    (layers.Decoder, {**EVERY_BLOCK_OPTION, "num_layers": 2}, [X, MEMORY]),
     (layers.BahdanauAttention, {"units": 6}, [X, MEMORY]),
     (layers.LuongAttention, {"score_mode": "concat"}, [X, MEMORY]),
 ]

@@ -123,7 +123,7 @@ def test_mistakes_are_named():
 def test_a_loss_that_ignores_another_id_than_the_models_padding_is_refused():
     model = Transformer(11, **SMALL, pad_id=10, end_id=0)
     with pytest.raises(ValueError, match="ignores id 0, but this model pads with 10"):
-        model.compile("adam", LabelSmoothingLoss())
+        model.compile("adam", LabelSmoothingLoss(ignore_class=0))
     model.compile("adam", LabelSmoothingLoss(ignore_class=10))
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_transformer._tokens import cross_entropy
+from keras_transformer.labels import cross_entropy
 from keras_transformer.training.objective import token_losses
 from keras_transformer.training.sampled_softmax import SoftmaxSample
 from tests.helpers import close, normal

@@ -1,0 +1,82 @@
+"""The few things that `keras.ops` cannot say, for each backend."""
+
+from typing import Any
+
+import keras
+from keras import ops
+
+from keras_transformer import internals
+from keras_transformer._common import Tensor
+
+
+def name() -> str:
+    return str(keras.backend.backend())
+
+
+def dtype_of(x: Any) -> str:
+    return str(keras.backend.standardize_dtype(x.dtype))
+
+
+def wide_dtype(x: Tensor) -> str:
+    """The type for sums and softmaxes of `x`: float32, unless `x` is wider."""
+    return "float64" if dtype_of(x) == "float64" else "float32"
+
+
+def has_value(x: Tensor) -> bool:
+    """Whether Python can read `x` now. In a graph that is being traced, it cannot."""
+    if name() == "tensorflow":
+        import tensorflow as tf
+
+        return bool(tf.executing_eagerly())
+    if name() == "jax":
+        import jax
+
+        return not isinstance(x, jax.core.Tracer)
+    import torch
+
+    return not (x.is_meta or torch.compiler.is_compiling())
+
+
+def is_plain_tensorflow() -> bool:
+    """Whether ops run one at a time on TensorFlow, with no compiler to fuse them."""
+    return name() == "tensorflow" and not internals.is_tracing_for_xla()
+
+
+def checked(x: Tensor, wrong: Tensor, message: str) -> Tensor:
+    """The floats `x`, unless an element of `wrong`, which broadcasts to them, is True.
+
+    Then this raises `ValueError`, or in a TensorFlow graph `InvalidArgumentError`. Compilers and
+    converters drop such errors, so in a graph `x` also turns to NaN where `wrong` is True.
+    """
+    if has_value(wrong):
+        if ops.any(wrong):
+            raise ValueError(message)
+        return x
+    flaw = ops.cast(ops.where(wrong, float("nan"), 0.0), x.dtype)
+    if not is_plain_tensorflow():
+        return x + flaw
+    import tensorflow as tf
+
+    with tf.control_dependencies([tf.raw_ops.Assert(condition=~ops.any(wrong), data=[message])]):
+        return x + flaw
+
+
+def uniform_on_tensorflow(shape: Any, seed: Tensor) -> Tensor:
+    """Uniform noise that two integers decide. `keras.random` takes no tensor as a seed."""
+    import tensorflow as tf
+
+    return tf.random.stateless_uniform(shape, seed)
+
+
+def fuses_attention(dtype: str) -> bool:
+    """Whether `ops.dot_product_attention` is a kernel of the backend's own, for this type."""
+    if name() == "jax":
+        import jax
+
+        return dtype == "float32" or (dtype != "float64" and jax.default_backend() != "cpu")
+    return name() == "torch"
+
+
+def fuses_long_attention(dtype: str) -> bool:
+    """Whether that kernel also does without the whole matrix of scores."""
+    return fuses_attention(dtype) and (name() == "torch" or dtype != "float32")

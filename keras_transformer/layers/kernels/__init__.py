@@ -1,0 +1,1 @@
+"""How the layers are computed fast. Nothing here changes a result, and a learner may skip it."""

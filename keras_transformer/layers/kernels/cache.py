@@ -1,0 +1,131 @@
+"""The keys and values of the tokens so far, so that decoding computes each of them once.
+
+`extend` takes those of `T` new tokens, each `(B, heads, T, d)`. It returns the next cache, all the
+keys and values to attend to, and the pattern by which the new tokens see them.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar, cast
+
+from keras import ops
+
+from keras_transformer._common import Tensor
+from keras_transformer.backends import checked
+from keras_transformer.layers.masks import Pattern, Tokens, all_of, as_mask, count_from
+
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class Step(NamedTuple):
+    """Where the new tokens stand."""
+
+    position: Tensor  # (B,) or (1,): the first one's. A token at a negative position is padding.
+    mask: Tensor | None = None  # (B, T): False at a pad between real tokens
+    padded: bool = True  # False promises that no token so far was padding
+
+    @classmethod
+    def at(cls, position: Tensor, mask: Tensor | None = None, padded: bool = True) -> "Step":
+        position = ops.cast(ops.convert_to_tensor(position), "int32")
+        if len(position.shape) > 1:
+            raise ValueError(
+                f"`position` is the first new token's: a number, or one for each row. It has shape "
+                f"{tuple(position.shape)}."
+            )
+        return cls(ops.reshape(position, (-1,)), as_mask(mask), padded)
+
+
+class GrowingCache(NamedTuple):
+    """Gains a place on axis 2 for each token, up to the size of a window."""
+
+    keys: Tensor
+    values: Tensor
+
+    def extend(self, keys: Tensor, values: Tensor, step: Step, window: int | None) -> "Extended":
+        if step.mask is not None:
+            raise ValueError("Only a cache of a fixed `length` can hold a mask.")
+        one_token, num_new = keys.shape[2] == 1, ops.shape(keys)[2]
+        keys = ops.concatenate([self.keys, keys], axis=2)
+        values = ops.concatenate([self.values, values], axis=2)
+        cache = GrowingCache(*(x[:, :, -window:] if window else x for x in (keys, values)))
+        if one_token:  # it sees all that the cache keeps
+            (keys, values), window = cache, None
+        num_earlier = ops.shape(keys)[2] - num_new
+        pattern = Pattern(causal=not one_token, window=window, first=ops.reshape(num_earlier, (1,)))
+        if step.padded:
+            real = count_from(step.position - num_earlier, ops.shape(keys)[2]) >= 0
+            pattern = pattern._replace(keys=Tokens(real))
+        return Extended(cache, keys, values, pattern)
+
+
+class FixedCache(NamedTuple):
+    """Keeps one shape, so that a loop compiles. Place `p` holds the token at position `p`.
+
+    One more place at the end takes what must not be kept: padding, and tokens past the length.
+    """
+
+    keys: Tensor
+    values: Tensor
+    mask: Tensor  # (B, places): 1 where a real token has been written
+
+    def extend(self, keys: Tensor, values: Tensor, step: Step, window: int | None) -> "Extended":
+        rows, heads, num_new, _ = ops.shape(keys)
+        length = ops.shape(self.keys)[2] - 1
+        positions = ops.broadcast_to(count_from(step.position, num_new), (rows, num_new))
+        room = f"{length} positions" if isinstance(length, int) else "fewer positions"
+        message = f"The cache has room for {room}. Give `empty_cache` a greater `length`."
+        values = checked(values, (positions >= length)[:, None, :, None], message)
+        real = all_of(positions >= 0, step.mask)
+        places = ops.where(real, ops.minimum(positions, length), length)
+
+        # `ops.slice_update` would be simpler, but is an op that TF Serving cannot run.
+        row, head = ops.arange(rows, dtype="int32"), ops.arange(heads, dtype="int32")
+        in_mask = _indices(row[:, None], places)
+        in_heads = _indices(row[:, None, None], head[:, None], places[:, None])
+        cache = FixedCache(
+            ops.scatter_update(self.keys, in_heads, ops.reshape(keys, (-1, keys.shape[3]))),
+            ops.scatter_update(self.values, in_heads, ops.reshape(values, (-1, values.shape[3]))),
+            ops.scatter_update(self.mask, in_mask, ops.cast(ops.ravel(real), "int32")),
+        )
+        pattern = Pattern(Tokens(real), Tokens(cache.mask > 0), True, window, step.position)
+        return Extended(cache, cache.keys, cache.values, pattern)
+
+
+Cache = GrowingCache | FixedCache
+
+
+class Extended(NamedTuple):
+    cache: Cache
+    keys: Tensor
+    values: Tensor
+    pattern: Pattern
+
+
+def empty_cache(rows: Tensor, heads: int, length: Tensor | None, width: int, dtype: str) -> Cache:
+    places = 0 if length is None else length + 1
+    keys, values = (ops.zeros((rows, heads, places, width), dtype) for _ in range(2))
+    if length is None:
+        return GrowingCache(keys, values)
+    return FixedCache(keys, values, ops.zeros((rows, places), "int32"))
+
+
+def as_sequence(decode_step: Method) -> Method:
+    """Let a layer's `decode_step` take one token as `(B, D)`, and answer in kind."""
+
+    @functools.wraps(decode_step)
+    def lifted(layer: Any, x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
+        x = ops.cast(ops.convert_to_tensor(x), layer.compute_dtype)
+        if len(x.shape) not in (2, 3):
+            raise ValueError(f"`x` must be (batch, tokens, width), but has shape {tuple(x.shape)}.")
+        if len(x.shape) == 3:
+            return decode_step(layer, x, *args, **kwargs)
+        y, cache = decode_step(layer, ops.expand_dims(x, 1), *args, **kwargs)
+        return ops.squeeze(y, 1), cache
+
+    return cast(Method, lifted)
+
+
+def _indices(*axes: Tensor) -> Tensor:
+    """`(elements, axes)`: every combination of indices that `axes` broadcast to."""
+    zeros = sum(axis * 0 for axis in axes)
+    return ops.stack([ops.ravel(axis + zeros) for axis in axes], axis=1)

@@ -1,0 +1,65 @@
+"""Dropout with a mask that is cheap to draw, and can be drawn again."""
+
+from typing import Any, NamedTuple
+
+import keras
+from keras import ops
+
+from keras_transformer import backends
+from keras_transformer._common import Shape, Tensor, check_fraction
+from keras_transformer.hashing import mix
+
+
+class Draw(NamedTuple):
+    """One use of dropout. It drops the same elements however often it is applied.
+
+    On a CPU, the backends' random generators cost more than the products beside them. So the mask
+    is a hash of each element's index, which a compiler fuses into the operation that follows.
+    """
+
+    rate: float
+    seed: Tensor  # (2,): the layer's seed, and its calls so far
+
+    def apply(self, x: Tensor) -> Tensor:
+        if backends.is_plain_tensorflow():  # without XLA, a GPU leaves int32 arithmetic to the host
+            keep = backends.uniform_on_tensorflow(ops.shape(x), self.seed) >= self.rate
+        else:
+            index = ops.reshape(ops.arange(ops.size(x), dtype="int32"), ops.shape(x))
+            noise = mix(ops.bitwise_xor(index * _GOLDEN_RATIO, self._key()))  # any int32
+            keep = noise >= int(self.rate * 2**32) - 2**31
+        return x * (ops.cast(keep, x.dtype) * (1 / (1 - self.rate)))
+
+    def part(self, number: Tensor) -> "Draw":
+        """An independent draw for one of a tensor's numbered parts."""
+        return Draw(self.rate, ops.stack([self._key(), ops.cast(number, "int32")]))
+
+    def _key(self) -> Tensor:
+        return mix(mix(self.seed[0]) + self.seed[1])
+
+
+class Dropout(keras.layers.Layer):
+    """While training, zeroes a share of the elements, and scales the rest to keep their mean."""
+
+    def __init__(self, rate: float, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        check_fraction(dropout=rate)
+        self.rate = rate
+        self.supports_masking = True
+        if rate:
+            self.seed_generator = keras.random.SeedGenerator()
+        self.built = True
+
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        draw = self.draw(training)
+        return inputs if draw is None else draw.apply(inputs)
+
+    def draw(self, training: bool | None) -> Draw | None:
+        if not (training and self.rate):
+            return None
+        return Draw(self.rate, ops.cast(self.seed_generator.next(), "int32"))
+
+    def compute_output_shape(self, input_shape: Shape) -> Shape:
+        return input_shape
+
+
+_GOLDEN_RATIO = 0x9E3779B1 - 2**32
