@@ -6,6 +6,7 @@ import threading
 import time
 
 import httpx
+import numpy as np
 import pytest
 
 from keras_transformer.exporting.signatures import INPUTS
@@ -30,6 +31,10 @@ def eventually(condition):
         time.sleep(0.01)
 
 
+def answer(text):
+    return {"translation": text.upper().encode(), "truncated": np.False_}
+
+
 class Echo:
     """In place of a model: it shouts. A text with "slow" in it waits until `released` is set."""
 
@@ -42,13 +47,13 @@ class Echo:
         return Plan(rows)
 
     def run_batch(self, signature, rows):
-        texts = [row["text"] for row in rows]
+        texts = [row.get("text", "") for row in rows]
         self.batches.append(texts)
         if any("slow" in text for text in texts):
             assert self.released.wait(30)
         if any("crash" in text for text in texts):
             raise RuntimeError(f"Cannot do {texts}")
-        return [{"translation": text.upper().encode()} for text in texts]
+        return [answer(text) for text in texts]
 
 
 @pytest.fixture

@@ -8,7 +8,7 @@ from keras_transformer.server import batching
 from keras_transformer.server.admission import MAX_TOTAL_COST, Admission
 from keras_transformer.server.batching import Batcher
 from keras_transformer.server.protocol import Refusal
-from tests.server.conftest import Echo
+from tests.server.conftest import Echo, answer
 
 
 @pytest.fixture(autouse=True)
@@ -37,7 +37,7 @@ def test_a_sentence_is_answered_while_large_requests_hold_every_core():
         model, admission = Echo(), Admission(Batcher(32))
         large = [send(admission, model, ["slow dog"] * 1024) for _ in range(4)]
         await until(lambda: len(model.batches) == 2)
-        assert await send(admission, model, ["a cat"]) == [{"translation": b"A CAT"}]
+        assert await send(admission, model, ["a cat"]) == [answer("a cat")]
         assert len(model.batches) == 3
         model.released.set()
         assert [len(answers) for answers in await asyncio.gather(*large)] == [1024] * 4
@@ -93,7 +93,7 @@ def test_clients_that_send_again_settle_into_equal_batches():
     async def client(number):
         while len(sizes) < 12:
             await asyncio.sleep(number / 1000)
-            assert await send(admission, model, [str(number)]) == [{"translation": b"%d" % number}]
+            assert await send(admission, model, [str(number)]) == [answer(str(number))]
 
     async def scenario():
         await asyncio.gather(*map(client, range(8)))
@@ -110,7 +110,7 @@ def test_a_request_that_fails_takes_no_other_of_its_batch_along():
         tasks = [send(admission, model, [text]) for text in texts]
         answers = await asyncio.gather(*tasks, return_exceptions=True)
         assert isinstance(answers.pop(5), RuntimeError) and max(map(len, model.batches)) == 8
-        assert answers == [[{"translation": b"A"}]] * 15
+        assert answers == [[answer("a")]] * 15
 
     run(scenario())
 

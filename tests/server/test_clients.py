@@ -31,7 +31,7 @@ def test_work_for_a_client_that_has_gone_is_dropped(echo_server):
     assert metric(client, "queued_texts") == metric(client, "admitted_cost") == 0
     started = metric(client, "batch_texts_count")
     model.released.set()
-    assert client.post(PREDICT, json={"inputs": ["a"]}).json() == {"outputs": ["A"]}
+    assert client.post(PREDICT, json={"inputs": ["a"]}).json()["outputs"]["translation"] == ["A"]
     assert len(model.batches) == started + 1
 
 

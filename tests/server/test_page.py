@@ -61,7 +61,7 @@ def test_paragraphs_keep_their_layout_and_each_sentence_can_be_chosen(page, clie
 
     page.click("#example")
     expect(page.locator(".sentence")).to_have_count(3)
-    markup = "dog <img src=x onerror=alert(1)>"
+    markup = "dog <img src=x onerror=alert(1)> cat"
     translate(page, markup)
     expect(page.locator("#source-words button")).to_have_text(markup.split())
     assert not page.locator("img").count()

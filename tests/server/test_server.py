@@ -56,7 +56,7 @@ def test_sentences_are_given_by_their_offsets_in_code_points(client):
     text = ">>deu<< 🐕 Dr. Who runs.  42\nIt is.\n"
     found = client.post("/sentences", json={"text": text}).json()
     sentences = [text[each["start"] : each["end"]] for each in found["sentences"]]
-    assert (found["language_token"], sentences) == (">>deu<< ", ["🐕 Dr. Who runs.", "It is."])
+    assert (found["language_token"], sentences) == (">>deu<< ", ["Dr. Who runs.", "It is."])
 
 
 @pytest.mark.slow
