@@ -163,5 +163,8 @@ class Reader:
         space = (kind == Kind.SPACE) & ~matches(written, f"[{ZERO_WIDTH}]+")
         space &= ~following(before_punctuation, False)
         space |= point & (parts_words | matches(written, SPACE_ENTITY))
+        # In "<b>File</b><b>Open</b>", the tags alone part two words.
+        opens_name = (kind == Kind.OPEN) & following(matches(shown, r"\p{Lu}.*"), False)
+        space |= (kind == Kind.CLOSE) & after_word & following(opens_name, False)
         shown = tf.where(is_kind(kind, *MARKS), "", shown)
         return kind, tf.where(pinned, stand_ins, tf.where(space, " ", shown))
