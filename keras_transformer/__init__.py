@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from keras_transformer import layers, losses, metrics, models, optimizers, schedules
+from keras_transformer.models.attention_maps import attention_scores
 from keras_transformer.optimizers import make_optimizer
 from keras_transformer.process import tune_process
 from keras_transformer.text import registration as _registration  # noqa: F401
@@ -38,6 +39,7 @@ __all__ = [
     "Tokenizer",
     "Translation",
     "Translator",
+    "attention_scores",
     "beam_search",
     "export",
     "generate",

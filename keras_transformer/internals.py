@@ -3,11 +3,12 @@
 Each has its reason here, and a test in tests/test_internals.py that fails by name if it changes.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
 from keras.src.backend.common import masking
+from keras.src.models import Functional
 
 from keras_transformer._common import Tensor
 
@@ -44,6 +45,29 @@ def users(x: keras.KerasTensor) -> list[keras.Operation]:
 def is_wired(x: object) -> bool:
     """Whether `x` is a tensor of a Functional model, and not one made only to find a shape."""
     return isinstance(x, keras.KerasTensor) and hasattr(x, "_keras_history")
+
+
+def graph_of(operation: keras.Operation) -> keras.Function | None:
+    """The graph that a Functional or a Sequential model runs, unless it has a `call` of its own."""
+    if isinstance(operation, keras.Sequential) and type(operation).call is keras.Sequential.call:
+        return operation._functional
+    return operation if type(operation).call is Functional.call else None
+
+
+def calls_in(graph: keras.Function) -> Iterator[tuple[keras.Operation, Any, Any, list[Any]]]:
+    """Each call's operation, arguments, keyword arguments and outputs, in the order they run.
+
+    `clone_model` shows them too, but only by wiring the user's layers a second time.
+    """
+    for _, nodes in sorted(graph._nodes_by_depth.items(), reverse=True):
+        for node in nodes:
+            if not node.is_input:
+                yield node.operation, node.arguments.args, node.arguments.kwargs, node.outputs
+
+
+def layers_in(layer: keras.Layer) -> list[keras.Layer]:
+    """A layer's own parts. Only a model lists them in public."""
+    return list(layer._flatten_layers(include_self=False, recursive=False))
 
 
 def recomputes(layer: keras.Layer, call: Callable[..., Any], *args: Any, **kwargs: Any) -> bool:

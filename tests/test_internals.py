@@ -3,6 +3,7 @@
 import keras
 import pytest
 
+from keras_transformer import internals
 from keras_transformer.internals import OptimizerHooks
 from tests.helpers import close, tensor
 
@@ -39,3 +40,13 @@ def test_keras_calls_the_optimizers_hooks():
     Probe(1.0, weight_decay=0.5).apply([tensor([4.0])] * 2, weights)
     close(weights[0], [4.0])
     close(weights[1], [6.0])
+
+
+def test_graph_of_calls_in_and_layers_in():
+    first, second = keras.layers.Dense(2), keras.layers.ReLU()
+    model = keras.Sequential([keras.Input((3,)), first, second])
+    graph = internals.graph_of(model)
+    assert internals.graph_of(graph) is graph and internals.graph_of(first) is None
+    (one, _, _, outputs), (other, arguments, _, _) = internals.calls_in(graph)
+    assert (one, other) == (first, second) and arguments[0] is outputs[0]
+    assert internals.layers_in(keras.layers.TimeDistributed(first)) == [first]

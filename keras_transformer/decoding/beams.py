@@ -1,6 +1,7 @@
 """`beam_search`: the search, called on ids."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -11,6 +12,7 @@ from keras_transformer.decoding.inputs import Auto, adapted, read_rows, read_sou
 from keras_transformer.decoding.kept import kept
 from keras_transformer.decoding.options import SearchOptions
 from keras_transformer.decoding.search import Limits, default_length_cap, search
+from keras_transformer.layers.kernels.attention import MOST_SCORES, whole_matrices
 from keras_transformer.models.protocol import Searchable
 
 
@@ -54,10 +56,13 @@ def beam_search(
     searched, source, are_ids = _model_and_source(model, source_ids, start_id, end_id)
     if not are_ids and not cap:
         raise ValueError("Features do not tell how long the output may be. Give `max_length`.")
-    function = functools.partial(_best, searched, are_ids)
+    short = source.shape[1] is not None and source.shape[1] ** 2 <= MOST_SCORES
+    function: Callable[..., Any] = functools.partial(_best, searched, are_ids)
+    if short and are_ids:
+        function = whole_matrices()(function)
     best = kept(
         model,
-        ("beam_search", searched.start_id, searched.end_id, are_ids),
+        ("beam_search", searched.start_id, searched.end_id, are_ids, short),
         lambda: tf.function(function, reduce_retracing=True, autograph=False),
     )
     return best(source, *map(tf.constant, (beam_size, float(length_penalty), cap)))

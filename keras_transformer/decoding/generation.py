@@ -180,7 +180,7 @@ def _has_fixed_shapes(model: Any) -> bool:
     if keras.backend.backend() != "jax":
         return isinstance(model, Continuable | HasFixedState)
     if isinstance(model, Adapter):  # on JAX, repeated passes read the padding after the target
-        return model.ignores_padding
+        return model.has_cache or model.ignores_padding
     # JAX must be handed every weight, and only Keras knows which they are.
     return isinstance(model, keras.Layer) and isinstance(model, Continuable | HasFixedState)
 

@@ -11,9 +11,11 @@ from keras_transformer.decoding.candidates import Likeliest
 from keras_transformer.decoding.constraint import Constraint, Step
 from keras_transformer.decoding.steps import Chooser, gather, minus_infinity
 from keras_transformer.models.protocol import (
+    Live,
     Nest,
     OutputWeights,
     Searchable,
+    SkipsEmptyBeams,
     max_positions,
     output_weights,
 )
@@ -56,8 +58,9 @@ class _Sentences(NamedTuple):
 class _Beams(NamedTuple):
     ids: tf.Tensor  # (A, K, position + 1), from the start id on
     log_probs: tf.Tensor  # (A, K)
-    model_state: Nest  # these three have A * K rows
-    constraint_states: Nest
+    live: Live
+    model_state: Nest  # a row for each live beam
+    constraint_states: Nest  # these two have A * K rows
     chooser_state: Nest
 
 
@@ -121,10 +124,11 @@ class _Search:
             tf.fill(places, -math.inf),
         )
         any_ids, any_scores = tf.TensorShape([None] * 3), tf.TensorShape([None] * 2)
+        any_live = Live(tf.TensorShape([None]), any_scores)
         shapes = (
             tf.TensorShape([]),
             tf.nest.map_structure(loop_shape, sentences),
-            _Beams(any_ids, any_scores, *tf.nest.map_structure(loop_shape, beams[2:])),
+            _Beams(any_ids, any_scores, any_live, *tf.nest.map_structure(loop_shape, beams[3:])),
             Results(any_ids, any_scores),
         )
         return tf.while_loop(
@@ -144,9 +148,11 @@ class _Search:
             memory=self.model.encode(tf.gather(source, rows)),
         )
         # All beams start equal, so the first step needs only one.
+        each = tf.range(tf.size(rows))
         return sentences, _Beams(
             ids=tf.fill([tf.size(rows), 1, 1], self.model.start_id),
             log_probs=tf.zeros([tf.size(rows), 1]),
+            live=Live(each, each[:, None]),
             model_state=self.model.initial_state(sentences.memory, 1),
             constraint_states=[constraint.initial_state(rows) for constraint in self.constraints],
             chooser_state=self.chooser.initial_state(rows),
@@ -168,14 +174,16 @@ class _Search:
     ) -> tuple[tf.Tensor, _Beams]:
         """The log-probability of every id after every hypothesis."""
         weights = self.scored.output_weights if self.scored else ()
-        logits, state = self.model.decode_step(
-            beams.ids[:, :, -1],
-            position,
-            sentences.memory,
-            beams.model_state,
-            **({"output_weights": weights} if weights else {}),
-        )
-        return tf.nn.log_softmax(tf.cast(logits, tf.float32)), beams._replace(model_state=state)
+        given = {"output_weights": weights} if weights else {}
+        last, seen = beams.ids[:, :, -1], (position, sentences.memory, beams.model_state)
+        if isinstance(self.model, SkipsEmptyBeams):
+            last = tf.gather(tf.reshape(last, [-1]), beams.live.beams)
+            logits, state = self.model.decode_live(last, *seen, beams.live, **given)
+            following = tf.gather(tf.nn.log_softmax(tf.cast(logits, tf.float32)), beams.live.rows)
+        else:
+            logits, state = self.model.decode_step(last, *seen, **given)
+            following = tf.nn.log_softmax(tf.cast(logits, tf.float32))
+        return following, beams._replace(model_state=state)
 
     def constrain(
         self, position: tf.Tensor, step: Step, beams: _Beams, following: tf.Tensor
@@ -200,10 +208,10 @@ class _Search:
         token_ids = tf.gather(step.vocabulary, choice.indices)
         earlier = tf.gather(tf.reshape(beams.ids, [tf.size(beams.log_probs), -1]), choice.parents)
         parents, last = tf.reshape(choice.parents, [-1]), tf.reshape(token_ids, [-1])
-        beams = _Beams(
+        # The model's state is large, so `retire` copies it, and only once.
+        beams = beams._replace(
             ids=tf.concat([earlier, token_ids[..., None]], 2),
             log_probs=choice.log_probs + sentences.unused_beams[:, : tf.shape(token_ids)[1]],
-            model_state=beams.model_state,  # this is large, so `retire` copies it, and only once
             constraint_states=[
                 constraint.advance(gather(state, parents), last)
                 for constraint, state in zip(self.constraints, beams.constraint_states, strict=True)
@@ -231,8 +239,9 @@ class _Search:
         # Log-probabilities only fall, so no hypothesis scores better than it would at its longest.
         limits = sentences.limits
         longest = tf.minimum(limits.caps, tf.maximum(limits.horizons, 2 * tf.shape(step.ids)[2]))
-        best_possible = tf.reduce_max(log_probs / _penalty(longest, limits.length_penalties), 1)
-        going = best_possible > tf.gather(results.scores[:, -1], step.rows)
+        best_possible = log_probs / _penalty(longest, limits.length_penalties)
+        hopeful = best_possible > tf.gather(results.scores[:, -1:], step.rows)
+        log_probs, going = tf.where(hopeful, log_probs, -math.inf), tf.reduce_any(hopeful, 1)
         by_sentence = sentences, beams.ids, log_probs, parents
         by_hypothesis = beams.constraint_states, beams.chooser_state
 
@@ -245,8 +254,12 @@ class _Search:
         (remaining, ids, log_probs, sources), states = tf.cond(
             tf.reduce_all(going), lambda: (by_sentence, by_hypothesis), without_settled
         )
-        model_state = gather(beams.model_state, tf.reshape(sources, [-1]))
-        return remaining, _Beams(ids, log_probs, model_state, *states), results
+        live, sources = beams.live, tf.reshape(sources, [-1])
+        if isinstance(self.model, SkipsEmptyBeams):
+            live = _live(log_probs > -math.inf)
+            sources = tf.gather(tf.reshape(beams.live.rows, [-1]), tf.gather(sources, live.beams))
+        model_state = gather(beams.model_state, sources)
+        return remaining, _Beams(ids, log_probs, live, model_state, *states), results
 
     def record(
         self, sentences: _Sentences, beams: _Beams, ended: tf.Tensor, results: Results
@@ -265,6 +278,13 @@ class _Search:
             tf.tensor_scatter_nd_update(results.scores, rows[:, None], scores),
         )
         return results, beams.log_probs + minus_infinity(ended)
+
+
+def _live(filled: tf.Tensor) -> Live:
+    flat = tf.reshape(filled, [-1])
+    rows = tf.maximum(tf.cumsum(tf.cast(flat, tf.int32)) - 1, 0)
+    beams = tf.cast(tf.reshape(tf.where(flat), [-1]), tf.int32)
+    return Live(beams, tf.reshape(rows, tf.shape(filled)))
 
 
 def _penalty(length: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:

@@ -4,7 +4,7 @@ A model keeps nothing about a request on `self`. What it must remember travels i
 has a row for each sentence, and in `state`, which has a row for each hypothesis.
 """
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from keras_transformer._common import Tensor
 
@@ -72,6 +72,23 @@ class HasOutputWeights(Protocol):
 
         They are `()` where the model does not end in such a product.
         """
+
+
+class Live(NamedTuple):
+    """Which `N` of the `B * K` beams hold a hypothesis."""
+
+    beams: Tensor  # (N,) their places among all `B * K`, in rising order
+    rows: Tensor  # (B, K) each beam's place among the `N`; any place for an empty beam
+
+
+@runtime_checkable
+class SkipsEmptyBeams(Protocol):
+    """Optional for a `Searchable`: the search then calls this in place of `decode_step`."""
+
+    def decode_live(
+        self, token_ids: Tensor, position: Tensor, memory: Nest, state: Nest, live: Live, /
+    ) -> tuple[Tensor, Nest]:
+        """The logits `(N, V)` that follow `token_ids` `(N,)`. The states have `N` rows too."""
 
 
 @runtime_checkable

@@ -4,7 +4,7 @@ import pytest
 
 from keras_transformer import generate
 from keras_transformer.layers import DecoderBlock, PositionalEncoding, TokenEmbedding
-from keras_transformer.models import RecurrentSeq2Seq, Transformer
+from keras_transformer.models import LanguageModel, RecurrentSeq2Seq, Transformer
 from tests.helpers import SMALL, array, scramble, softmax
 from tests.models import own
 from tests.models.own import END, SIZE, SOURCES, START, WIDTH
@@ -27,6 +27,9 @@ def subclass():
 
 
 LANGUAGE_MODELS = {
+    "ours": lambda: scramble(
+        LanguageModel(SIZE, **SMALL | {"num_layers": 1}, positions="rotary"), 0.5
+    ),
     "sequential": lambda: sequential(DecoderBlock(12, 2)),
     "recurrent": lambda: sequential(keras.layers.GRU(WIDTH, return_sequences=True)),
 }

@@ -9,8 +9,12 @@ from keras import ops
 
 from keras_transformer._common import Shape, Tensor
 from keras_transformer.layers import TokenEmbedding
+from keras_transformer.layers.recording import recording
 from keras_transformer.models.adapters import probing
+from keras_transformer.models.adapters.cached import CachedDecoder
+from keras_transformer.models.adapters.calls import unfold
 from keras_transformer.models.adapters.full_pass import FullPass, RepeatedPasses
+from keras_transformer.models.attention_maps import named_layers
 from keras_transformer.models.protocol import Continuable, Nest, OutputWeights, Searchable
 
 
@@ -61,11 +65,18 @@ class Adapter:
         self.target_vocabulary_size = size
         self.compute_dtype = self.model.compute_dtype
         self.max_positions = probing.longest_target(full_pass, size)
-        self.decoder = RepeatedPasses(full_pass, self.max_positions)
+        self.decoder: CachedDecoder | RepeatedPasses = RepeatedPasses(full_pass, self.max_positions)
+        cached = CachedDecoder.of(full_pass)
+        if cached is not None and probing.equals_full_pass(cached, size, start_id):
+            self.decoder = cached
 
     @property
     def weights(self) -> list[keras.Variable]:
         return self.model.weights
+
+    @property
+    def has_cache(self) -> bool:
+        return isinstance(self.decoder, CachedDecoder)
 
     @functools.cached_property
     def ignores_padding(self) -> bool:
@@ -91,11 +102,19 @@ class TranslationAdapter(Adapter):
         self.source_shape = full_pass.source_shape
         self.source_dim = None if full_pass.reads_ids else self.source_shape[-1]
         self.max_source_length = probing.longest_source(full_pass, size)
-        self.vocabulary_size: int | None = None
+        self.vocabulary_size = _source_vocabulary_size(full_pass)
+        self._cross_attentions = probing.cross_attentions(full_pass, size)
 
     def __call__(self, inputs: tuple[Tensor, Tensor], return_attention_scores: bool = False) -> Any:
-        logits = self.full_pass(*inputs)
-        return (logits, {}) if return_attention_scores else logits
+        """As a `Transformer` is called, but the scores hold the "cross" weights alone, if any."""
+        with recording(return_attention_scores) as records:
+            logits = self.full_pass(*inputs)
+        if not return_attention_scores:
+            return logits
+        sources, targets = (ops.shape(x)[1] for x in inputs)
+        maps = probing.by_use(records)
+        cross = [maps[use][:, :, :targets, :sources] for use in self._cross_attentions]
+        return logits, {"cross": cross} if cross else {}
 
     def encode(self, source: Tensor) -> Nest:
         return self.decoder.encode(source)
@@ -146,11 +165,21 @@ class _HasIds(Protocol):
 
 
 def _embeddings(model: keras.Model) -> Iterator[TokenEmbedding]:
-    for layer in model.layers:
-        if isinstance(layer, TokenEmbedding):
-            yield layer
-        elif isinstance(layer, keras.Model):
-            yield from _embeddings(layer)
+    return (layer for layer, _ in named_layers(model) if isinstance(layer, TokenEmbedding))
+
+
+def _source_vocabulary_size(full_pass: FullPass) -> int | None:
+    """The rows of the table that the source's ids are looked up in, where that can be told."""
+    if not full_pass.reads_ids:
+        return None
+    readers = [full_pass.model]
+    if graph := unfold(full_pass.model):
+        source = graph[0][keras.tree.flatten(full_pass.layout).index("source")]
+        readers = [call.operation for call in graph[1] if source in call.inputs]
+    readers = [reader for reader in readers if isinstance(reader, keras.Layer)]
+    parts = [part for reader in readers for part, _ in named_layers(reader)]
+    sizes = {part.input_dim for part in parts if isinstance(part, keras.layers.Embedding)}
+    return sizes.pop() if len(sizes) == 1 else None
 
 
 def _rows(memory: Nest) -> Tensor:

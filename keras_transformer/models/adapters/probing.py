@@ -1,6 +1,7 @@
 """Learning how a user's model is called, and what it can take, by calling it on a few ids."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,10 +10,14 @@ import numpy as np
 from keras import ops
 
 from keras_transformer._common import Shape, Tensor
+from keras_transformer.layers.recording import Record, recording
+from keras_transformer.models.adapters.cached import CachedDecoder
 from keras_transformer.models.adapters.full_pass import FullPass
 
 _ROWS, _SOURCE_LENGTH, _TARGET_LENGTH = 2, 6, 5
 _LONGEST_TABLE = 2048  # a larger table is not taken for positions; less if it fits the vocabulary
+
+Use = tuple[keras.Layer, int]  # an attention, and how often it has run before in the same pass
 
 
 def find_full_pass(
@@ -28,9 +33,8 @@ def find_full_pass(
             continue
         if not _is_swapped(full_pass, outputs.shape[-1]):
             sums_to_one = outputs.min() >= 0 and np.allclose(outputs.sum(-1), 1, atol=0.02)
-            return dataclasses.replace(full_pass, gives_probabilities=sums_to_one), outputs.shape[
-                -1
-            ]
+            full_pass = dataclasses.replace(full_pass, gives_probabilities=bool(sums_to_one))
+            return full_pass, outputs.shape[-1]
     raise ValueError(
         f"To be decoded, {model.name!r} must take `(source, target_ids)`, or ids alone, and give "
         f"logits or probabilities of shape (batch, target length, vocabulary). {failures[0]}"
@@ -76,6 +80,62 @@ def ignores_padding(full_pass: FullPass, size: int) -> bool:
     sources = cut(source) if source is not None and full_pass.reads_ids else (source, source)
     plain, padded = map(full_pass, sources, cut(target))
     return agree(plain, padded[:, :-1], full_pass.model)
+
+
+def equals_full_pass(decoder: CachedDecoder, size: int, start_id: int | None) -> bool:
+    """Whether a prompt and then one more token give the logits of the whole target.
+
+    That can fail though every call suits, since masks travel beside the graph and not in it.
+    """
+    full_pass = decoder.full_pass
+    source, target = example(full_pass, size)
+    target = np.array(ops.convert_to_numpy(target))
+    (rows, length), pad_id = target.shape, full_pass.pad_id
+    if source is not None:
+        target[:, 0] = start_id if start_id in range(size) else target[:, 0]
+    if source is not None and full_pass.reads_ids and pad_id is not None:
+        source = ops.where(np.arange(source.shape[1]) < [[2], [source.shape[1]]], source, pad_id)
+    memory = None if source is None else decoder.encode(source)
+
+    def fits(ids: Tensor, cache_length: int | None) -> bool:
+        state, expected = decoder.empty_state(rows, cache_length), full_pass(source, ids)
+        found = []
+        for first, end in ((0, length - 1), (length - 1, length)):
+            logits, state = decoder.next_logits(ids[:, first:end], first, memory, state, ())
+            found.append(logits)
+        return agree(ops.stack(found, axis=1), expected[:, -2:], full_pass.model)
+
+    if length < 2 or (source is not None and not fits(ops.convert_to_tensor(target), None)):
+        return False
+    if pad_id in range(size):  # sampling may draw it
+        target[0, 1] = pad_id
+    return fits(ops.convert_to_tensor(target), length)
+
+
+def cross_attentions(full_pass: FullPass, size: int) -> list[Use]:
+    """The attentions by which the target's tokens look at the source's."""
+    source, target = example(full_pass, size)
+
+    def maps(target: Tensor) -> dict[Use, np.ndarray]:
+        with recording() as records:
+            full_pass(source, target)
+        return {use: _array(weights) for use, weights in by_use(records).items()}
+
+    shape = full_pass.target_length or target.shape[1], source.shape[1]
+    found = {use: x for use, x in maps(target).items() if x.shape[2:] == shape}
+    if shape[0] != shape[1] or not found:
+        return list(found)
+    # At equal lengths: the encoder's maps ignore the target, and the decoder's own are causal.
+    other = maps(target[:, :1])
+    return [use for use, x in found.items() if (x != other[use]).any() and np.triu(x, 1).any()]
+
+
+def by_use(records: list[Record]) -> dict[Use, Tensor]:
+    uses, maps = Counter[keras.Layer](), {}
+    for layer, weights in records:
+        maps[layer, uses[layer]] = weights
+        uses[layer] += 1
+    return maps
 
 
 def agree(logits: Tensor, others: Tensor, model: keras.Model) -> bool:
