@@ -1,4 +1,9 @@
-"""Time against length for the four kinds of layer in the paper's table 1, and our window's cost."""
+"""The cost of long inputs: causal attention, a window, and the paper's table 1.
+
+python benchmarks/layers.py [causal] [window] [table]
+"""
+
+import sys
 
 import harness
 import numpy as np
@@ -17,6 +22,26 @@ def milliseconds(answers):
     return {name: [1000 * answer["seconds"] for answer in found] for name, found in answers.items()}
 
 
+def megabytes(answers):
+    return {name: f"{found[-1]['result'] / 1e6:,.0f} MB" for name, found in answers.items()}
+
+
+def against_keras(kind):
+    theirs = f"Keras's {kind}"
+    workers = {name: worker(name, [8192]) for name in (kind, theirs)}
+    answers = harness.by_turns(workers, 8192, rounds=3)
+    harness.report("8,192 tokens, ms", milliseconds(answers), theirs, Memory=megabytes(answers))
+    harness.close(workers)
+
+
+def causal():
+    against_keras("causal")
+    longest = worker("causal", [32768])
+    answers = {"causal": [longest.run(32768)]}
+    harness.report("32,768 tokens, ms", milliseconds(answers), "causal", Memory=megabytes(answers))
+    longest.close()
+
+
 def window():
     sizes = {length: worker("restricted", [length]) for length in (2048, 20480)}
     for length, one in sizes.items():
@@ -25,15 +50,11 @@ def window():
     for _ in range(15):
         for length, one in sizes.items():
             answers[f"{length:,} tokens"].append(one.run(length))
-    memory = {name: f"{found[-1]['result'] / 1e6:,.0f} MB" for name, found in answers.items()}
-    harness.report("Window 64, ms", milliseconds(answers), "2,048 tokens", Memory=memory)
+    harness.report(
+        "Window 64, ms", milliseconds(answers), "2,048 tokens", Memory=megabytes(answers)
+    )
     harness.close(sizes)
-
-    workers = {kind: worker(kind, [8192]) for kind in ("restricted", "Keras's restricted")}
-    answers = harness.by_turns(workers, 8192, rounds=3)
-    memory = {name: f"{found[-1]['result'] / 1e6:,.0f} MB" for name, found in answers.items()}
-    harness.report("8,192 tokens, ms", milliseconds(answers), "restricted", Memory=memory)
-    harness.close(workers)
+    against_keras("restricted")
 
 
 def cost_by_length():
@@ -58,5 +79,6 @@ def cost_by_length():
 
 
 if __name__ == "__main__":
-    window()
-    cost_by_length()
+    parts = {"causal": causal, "window": window, "table": cost_by_length}
+    for part in sys.argv[1:] or parts:
+        parts[part]()

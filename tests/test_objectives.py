@@ -11,7 +11,7 @@ from keras_transformer.layers import TokenEmbedding
 from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.metrics import Perplexity, TokenAccuracy
 from keras_transformer.schedules import WarmupSchedule
-from tests.helpers import array, close, normal, softmax
+from tests.helpers import array, close, gradient, normal, softmax
 
 LOGITS = np.log(np.array([[[0.1, 0.2, 0.6, 0.1]] * 3], "float32"))
 
@@ -80,3 +80,79 @@ def test_the_schedule_counts_from_keras_iteration_zero(iteration, rate):
     assert float(round_trip(WarmupSchedule(512, scale=2))(iteration)) == pytest.approx(
         2 * rate, rel=1e-4
     )
+
+
+def surprises(labels, logits):
+    return -np.log(np.take_along_axis(softmax(logits), labels[..., None], -1)[..., 0])
+
+
+@pytest.mark.parametrize("shape", [(6,), (6, 1)])
+def test_every_row_of_a_classifier_counts(shape):
+    labels, logits = np.array([0, 1, 0, 0, 1, 0]), normal(6, 2)
+    close(LabelSmoothingLoss(0)(labels.reshape(shape), logits), surprises(labels, logits).mean())
+    close(TokenAccuracy()(labels.reshape(shape), logits), (logits.argmax(1) == labels).mean())
+
+
+def tagger(last=None):
+    last = last or keras.layers.Dense(3)
+    return keras.Sequential([keras.Input((None,), dtype="int32"), TokenEmbedding(9, 4), last])
+
+
+def test_a_tagger_obeys_the_mask_in_fit_and_is_asked_what_tag_zero_means():
+    model, ids, tags = tagger(), np.array([[5, 6, 7, 0, 0]]), np.array([[0, 2, 0, 0, 0]])
+    expected = surprises(tags, array(model(ids)))[:, :3].mean()
+    metrics = [Perplexity(ignore_class=None)]
+    model.compile(keras.optimizers.SGD(0.0), LabelSmoothingLoss(0, None), metrics=metrics)
+    close(model.train_on_batch(ids, tags), [expected, np.exp(expected)])
+    with pytest.raises(ValueError, match=r"ignore_class=None.*ignore_class=0"):
+        LabelSmoothingLoss()(tags, model(ids))
+
+
+def test_with_no_mask_a_zero_between_labels_is_refused():
+    close(TokenAccuracy()(np.array([[0, 2, 0]]), LOGITS), 1)
+    with pytest.raises(ValueError, match="where padding cannot"):
+        TokenAccuracy()(np.array([[1, 0, 2]]), LOGITS)
+
+
+@pytest.mark.filterwarnings("ignore:.*[Mm]ask")
+@pytest.mark.parametrize("wrap", [lambda layer: layer, keras.layers.TimeDistributed])
+def test_a_last_softmax_is_not_applied_twice(wrap):
+    model = tagger(wrap(keras.layers.Dense(3, activation="softmax")))
+    ids, tags = np.array([[5, 6, 7, 0]]), np.array([[1, 2, 1, 0]])
+    logits = np.log(array(model(ids)))
+    expected = [LabelSmoothingLoss()(tags, logits), Perplexity()(tags, logits)]
+    model.compile(keras.optimizers.SGD(0.0), LabelSmoothingLoss(), metrics=[Perplexity()])
+    close(model.train_on_batch(ids, tags), ops.stack(expected))
+    close(round_trip(LabelSmoothingLoss(from_logits=False))(tags, np.exp(logits)), expected[0])
+
+
+def test_labels_of_minus_100_are_refused_or_left_out():
+    labels = np.array([[2, -100, -100]])
+    with pytest.raises(ValueError, match="pass it as `ignore_class`"):
+        LabelSmoothingLoss()(labels, LOGITS)
+    close(LabelSmoothingLoss(ignore_class=-100)(labels, LOGITS), 0.62788)
+
+
+def test_a_class_that_is_ruled_out_changes_nothing():
+    labels, logits = np.array([[2, 1, 0]]), normal(1, 3, 4)
+    banned = np.where(np.arange(4) == 0, -np.inf, logits).astype("float32")
+    expected = LabelSmoothingLoss(ignore_class=-1)(labels - 1, logits[..., 1:])
+    close(LabelSmoothingLoss()(labels, banned), expected)
+    assert np.isfinite(gradient(lambda x: LabelSmoothingLoss()(labels, x), banned)).all()
+
+
+def test_sample_weights_may_have_a_last_axis_of_one():
+    labels, weights = np.array([[2, 1, 0]]), np.array([[2.0, 0.5, 1.0]])
+    loss = LabelSmoothingLoss()
+    close(loss(labels, LOGITS, weights[..., None]), loss(labels, LOGITS, weights))
+
+
+@pytest.mark.parametrize(("monitor", "better"), [("val_perplexity", 1), ("val_token_accuracy", 3)])
+def test_early_stopping_knows_which_way_is_better(monitor, better):
+    model, stopping = tagger(), keras.callbacks.EarlyStopping(monitor)
+    model.compile(loss=LabelSmoothingLoss(), metrics=[Perplexity(), TokenAccuracy()])
+    model.test_on_batch(np.array([[5]]), np.array([[1]]))
+    stopping.set_model(model)
+    for epoch, value in enumerate((2, better)):
+        stopping.on_epoch_end(epoch, {monitor: value})
+    assert stopping.best == better

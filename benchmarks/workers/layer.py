@@ -10,6 +10,8 @@ WIDTH, HEADS, WINDOW = 256, 4, 64
 job = protocol.job()
 layer = {
     "self-attention": lambda: MultiHeadAttention(HEADS),
+    "causal": lambda: MultiHeadAttention(HEADS),
+    "Keras's causal": lambda: keras.layers.MultiHeadAttention(HEADS, WIDTH // HEADS),
     "restricted": lambda: MultiHeadAttention(HEADS, sliding_window=WINDOW),
     "Keras's restricted": lambda: keras.layers.MultiHeadAttention(
         HEADS, WIDTH // HEADS, sliding_window=WINDOW
@@ -17,13 +19,14 @@ layer = {
     "recurrent": lambda: keras.layers.GRU(WIDTH, return_sequences=True),
     "convolutional": lambda: keras.layers.Conv1D(WIDTH, 3, padding="same"),
 }[job["kind"]]()
+causal = job["kind"].endswith("causal")
 
 
 @tf.function(input_signature=[tf.TensorSpec([1, None, WIDTH])])
 def both_passes(x):
     with tf.GradientTape() as tape:
         tape.watch(x)
-        y = layer(x, x) if hasattr(layer, "num_heads") else layer(x)
+        y = layer(x, x, use_causal_mask=causal) if hasattr(layer, "num_heads") else layer(x)
         loss = tf.reduce_sum(y * y)
     return tape.gradient(loss, [x, *(weight.value for weight in layer.trainable_weights)])
 

@@ -20,7 +20,7 @@ from keras_transformer.layers.dot_product import check_same_length
 from keras_transformer.layers.kernels.attention import attend, whole_matrices
 from keras_transformer.layers.kernels.cache import Cache, Step, as_sequence, empty_cache
 from keras_transformer.layers.kernels.dropout import Dropout
-from keras_transformer.layers.kernels.linear import join_heads, reshape_rows, split_heads
+from keras_transformer.layers.kernels.linear import join_heads, project_to_heads, reshape_rows
 from keras_transformer.layers.masks import (
     Pattern,
     Tokens,
@@ -173,7 +173,7 @@ class MultiHeadAttention(MaskReader, Projections):
 
     def _heads(self, dense: keras.Layer, x: Tensor, positions: Tensor | None = None) -> Tensor:
         """`x W_i` for every head `i`: from `(B, T, D)` to `(B, H, T, d)`."""
-        heads = split_heads(dense(x), self.head_dim)
+        heads = project_to_heads(dense, x, self.head_dim)
         return heads if positions is None else rotate(heads, positions, self.rotary_base)
 
     def _attend(

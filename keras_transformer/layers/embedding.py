@@ -8,12 +8,13 @@ from keras import ops
 from keras_transformer._common import Tensor, check_positive, register
 from keras_transformer.backends import checked, dtype_of
 from keras_transformer.layers.kernels.linear import per_token, restart_lora
+from keras_transformer.layers.kernels.recompute import NotRecomputed
 
 _FIRST_ROUNDED_ID = {"bfloat16": 2**8, "float16": 2**11}
 
 
 @register
-class TokenEmbedding(keras.layers.Embedding):
+class TokenEmbedding(NotRecomputed, keras.layers.Embedding):
     """Turns ids `(B, T)` into vectors `(B, T, D)` scaled by `sqrt(D)`, and masks the padding.
 
     Args:

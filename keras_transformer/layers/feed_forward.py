@@ -10,10 +10,15 @@ from keras_transformer._common import Shape, Tensor, check_positive, register
 from keras_transformer.layers.base import CompositeLayer, Projections
 from keras_transformer.layers.kernels.linear import per_token
 
+
+def _gelu(x: Tensor) -> Tensor:
+    return x * 0.5 * (ops.erf(x * 0.5**0.5) + 1.0)  # Keras's uses `erfc`, which ONNX lacks
+
+
 _GELU_TANH = partial(ops.gelu, approximate=True)
 # Shazeer (2020). GEGLU takes the tanh form of GELU, as T5 does.
 GATED_ACTIVATIONS = {"reglu": ops.relu, "geglu": _GELU_TANH, "swiglu": ops.silu}
-_OWN_ACTIVATIONS = {"gelu_tanh": _GELU_TANH, **GATED_ACTIVATIONS}
+_OWN_ACTIVATIONS = {"gelu": _gelu, "gelu_tanh": _GELU_TANH, **GATED_ACTIVATIONS}
 
 
 @register
@@ -52,7 +57,8 @@ class FeedForward(CompositeLayer, Projections):
         width, inner, own = input_shape[-1], self.intermediate_dim, _is_own(self.activation)
         activation = _OWN_ACTIVATIONS[self.activation] if own else self.activation
         gated = own and self.activation in GATED_ACTIVATIONS
-        self.expand = self.linear(0, "expand", width, inner, activation=activation)
+        with keras.RematScope(None):  # an activation may be a layer, which is made here
+            self.expand = self.linear(0, "expand", width, inner, activation=activation)
         self.gated = self.linear(1, "gated", width, inner) if gated else None
         self.contract = self.linear(2, "contract", inner, width)
         self.input_spec = keras.InputSpec(min_ndim=2, axes={-1: width})

@@ -8,10 +8,11 @@ from keras import ops
 
 from keras_transformer._common import Shape, Tensor
 from keras_transformer.layers.kernels.linear import Linear
+from keras_transformer.layers.kernels.recompute import NotRecomputed
 from keras_transformer.layers.recording import paused
 
 
-class GRU(keras.layers.Layer):
+class GRU(NotRecomputed, keras.layers.Layer):
     """One step of the GRU in Bahdanau et al. (2014), appendix A.1.1:
 
         z = sigmoid(x_z + U_z s)
@@ -34,7 +35,7 @@ class GRU(keras.layers.Layer):
         self.gates = Linear(2 * units, name="gates", **options)
         self.candidate = Linear(units, name="candidate", **options)
 
-    def build(self, input_shape: Shape | None = None) -> None:
+    def build(self, terms_shape: Shape) -> None:
         self.gates.build((None, self.units))
         self.candidate.build((None, self.units))
 
@@ -43,6 +44,9 @@ class GRU(keras.layers.Layer):
         update, reset = ops.split(ops.sigmoid(gate_terms + self.gates(state)), 2, axis=-1)
         candidate = ops.tanh(candidate_terms + self.candidate(reset * state))
         return state + update * (candidate - state)
+
+    def compute_output_shape(self, terms_shape: Shape) -> Shape:
+        return terms_shape[0], self.units
 
 
 Step = Callable[[Tensor, list[Tensor]], tuple[Tensor, list[Tensor]]]
@@ -53,8 +57,9 @@ def scan(step: Step, inputs: Tensor, state: list[Tensor], output_width: int) -> 
 
     `keras.ops.scan` does this too, but XLA cannot differentiate its TensorFlow form.
     """
-    cell = _Cell(step, [part.shape[-1] for part in state], output_width, dtype=inputs.dtype)
-    loop = keras.layers.RNN(cell, return_sequences=True, dtype=inputs.dtype)
+    with keras.RematScope(None):
+        cell = _Cell(step, [part.shape[-1] for part in state], output_width, dtype=inputs.dtype)
+        loop = keras.layers.RNN(cell, return_sequences=True, dtype=inputs.dtype)
     with paused():
         return loop(inputs, initial_state=state)
 

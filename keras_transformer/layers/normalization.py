@@ -11,6 +11,7 @@ from keras_transformer.backends import wide_dtype
 from keras_transformer.layers.base import CompositeLayer
 from keras_transformer.layers.kernels.batch_norm import BatchNorm
 from keras_transformer.layers.kernels.dropout import Dropout
+from keras_transformer.layers.kernels.recompute import NotRecomputed
 from keras_transformer.layers.masks import Tokens, count_positions
 from keras_transformer.layers.options import BlockOptions
 
@@ -41,7 +42,7 @@ class Residual(CompositeLayer):
         return norm(x + self.dropout(sublayer(x)))  # the paper's LayerNorm(x + Sublayer(x))
 
 
-class TokenNorm(keras.layers.Layer):
+class TokenNorm(NotRecomputed, keras.layers.Layer):
     """Normalises each token by itself: whole, in `groups` of channels, or (RMS) uncentred."""
 
     def __init__(self, *, epsilon: float, groups: int = 1, center: bool = True, **kwargs: Any):

@@ -18,6 +18,7 @@ from keras_transformer.layers.blocks import Block, DecoderBlock, EncoderBlock
 from keras_transformer.layers.kernels.cache import Cache, Step, as_sequence
 from keras_transformer.layers.kernels.dropout import Dropout
 from keras_transformer.layers.kernels.linear import sibling_initializer
+from keras_transformer.layers.kernels.recompute import NotRecomputed
 from keras_transformer.layers.masks import Tokens, as_mask, count_from, refuse_additive
 from keras_transformer.layers.normalization import make_norm, normalize
 from keras_transformer.layers.options import BlockOptions, takes_block_options
@@ -28,7 +29,7 @@ ADDED_POSITIONS = ("sinusoidal", "learned")
 POSITIONS = (*ADDED_POSITIONS, "rotary", "relative")
 
 
-class Stack(MaskReader):
+class Stack(NotRecomputed, MaskReader):
     """Positions, dropout, the blocks, and pre-norm's last norm."""
 
     block_class: ClassVar[type[Block]]

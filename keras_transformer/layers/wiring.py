@@ -39,7 +39,7 @@ def find_masks(
     found: dict[str, keras.KerasTensor] = {}
     for name, mask_names, needed in inputs:
         x: Any = given.get(name)
-        if given.get("mask") is False or any(given.get(key) is not None for key in mask_names):
+        if any(given.get(key) is not None for key in mask_names):
             continue
         if not internals.is_wired(x) or len(x.shape) != 3:
             continue
@@ -49,7 +49,7 @@ def find_masks(
         masks = {id(mask): mask for mask in map(internals.mask_of, sources)}
         if in_place and len(masks) == 1 and internals.is_wired(*masks.values()):
             (found[mask_names[0]],) = masks.values()
-        elif needed:
+        elif needed and given.get("mask") is not False:
             origin, _, _ = internals.call_behind(sources[0])
             raise ValueError(
                 f"The padding mask from `{origin.name}` is lost before `{name}` reaches "

@@ -9,6 +9,7 @@ from keras import ops
 from keras_transformer import backends, internals, replicas
 from keras_transformer._common import Tensor
 from keras_transformer.layers.base import Composite
+from keras_transformer.layers.kernels.recompute import NotRecomputed
 from keras_transformer.layers.masks import all_of
 
 
@@ -19,7 +20,7 @@ class IgnoresClass(Protocol):
     ignore_class: int | str | None
 
 
-class FitsTokens(Composite, keras.Model):
+class FitsTokens(NotRecomputed, Composite, keras.Model):
     pad_id: Any
 
     def __init__(self, **kwargs: Any) -> None:

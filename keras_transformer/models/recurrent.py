@@ -85,15 +85,20 @@ class RecurrentSeq2Seq(TranslationModel):
         def linear(name: str, inputs: int, units: int, **options: Any) -> Linear:
             return built(Linear(units, **options, **self.part(name)), inputs)
 
+        def gru(name: str, units: int) -> GRU:
+            layer = GRU(units, **self.part(name))
+            layer.build((None, 3 * units))
+            return layer
+
         self._build_embeddings(narrow)
-        self.drop = Dropout(self.dropout, **self.part("dropout"))
+        self.drop = built(Dropout(self.dropout, **self.part("dropout")), narrow)
         self.source_terms = linear("source_terms", narrow, 3 * width)  # for both directions
-        self.forward_gru = built(GRU(width // 2, **self.part("forward_gru")))
-        self.backward_gru = built(GRU(width // 2, **self.part("backward_gru")))
+        self.forward_gru = gru("forward_gru", width // 2)
+        self.backward_gru = gru("backward_gru", width // 2)
         self.bridge = linear("bridge", width, width, activation="tanh")
         self.target_terms = linear("target_terms", narrow, 3 * width)
         self.feed_terms = linear("feed_terms", width, 3 * width, use_bias=False)
-        self.decoder_gru = built(GRU(width, **self.part("decoder_gru")))
+        self.decoder_gru = gru("decoder_gru", width)
         self.attention_layer, part = None, self.part("attention")
         if self.attention == "bahdanau":
             self.attention_layer = built(BahdanauAttention(narrow, **part), width, width)

@@ -106,10 +106,9 @@ class TokenModel(FitsTokens, Storable):
         raise NotImplementedError
 
     def _embedding(self, name: str, size: int, width: int, **options: Any) -> TokenEmbedding:
-        # Models pass their masks by hand, so their embeddings make none.
         if initializer := options.get("embeddings_initializer"):
             options["embeddings_initializer"] = sibling_initializer(initializer, len(self.layers))
-        embedding = TokenEmbedding(size, width, pad_id=None, **options, **self.part(name))
+        embedding = TokenEmbedding(size, width, pad_id=self.pad_id, **options, **self.part(name))
         embedding.build((None, None))
         return embedding
 

@@ -50,6 +50,25 @@ def first(outputs):
     return keras.tree.flatten(outputs)[0]
 
 
+def model_of(layer, inputs):
+    symbols = [keras.Input((None, *x.shape[2:]), dtype=x.dtype) for x in inputs]
+    return keras.Model(tuple(symbols), first(layer(*symbols)))
+
+
+def reloaded(model, folder):
+    model.save(folder / "model.keras")
+    return keras.saving.load_model(folder / "model.keras")
+
+
+def has_kernels(cls):
+    return cls not in (layers.TokenEmbedding, layers.PositionalEncoding)
+
+
+def train_once(model, inputs):
+    model.compile(keras.optimizers.SGD(0.1), "mse", run_eagerly=True)
+    model.train_on_batch(tuple(inputs), normal(*model(tuple(inputs)).shape))
+
+
 def test_no_public_layer_is_left_out():
     public = {name for name in layers.__all__ if inspect.isclass(getattr(layers, name))}
     assert {case[0].__name__ for case in CASES} == public
@@ -57,10 +76,8 @@ def test_no_public_layer_is_left_out():
 
 @every_layer
 def test_it_survives_a_keras_file_with_all_its_arguments(cls, options, inputs, tmp_path):
-    symbols = [keras.Input((None, *x.shape[2:]), dtype=x.dtype) for x in inputs]
-    model = scramble(keras.Model(tuple(symbols), first(cls(**options, name="it")(*symbols))))
-    model.save(tmp_path / "model.keras")
-    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    model = scramble(model_of(cls(**options, name="it"), inputs))
+    loaded = reloaded(model, tmp_path)
     close(loaded(tuple(inputs)), model(tuple(inputs)))
     assert options.items() <= loaded.get_layer("it").get_config().items()
 
@@ -99,3 +116,106 @@ def test_each_block_option_reaches_the_computation(name):
         return array(scramble(block)(X, MEMORY, training=True))
 
     assert np.abs(run(**{name: EVERY_BLOCK_OPTION[name]}) - run()).max() > 1e-3
+
+
+@every_layer
+def test_it_is_quantised_and_stays_so(cls, options, inputs, tmp_path):
+    model = scramble(model_of(cls(**options), inputs))
+    expected = array(model(tuple(inputs)))
+    model.quantize("int8")
+    loaded = reloaded(model, tmp_path)
+    close(loaded(tuple(inputs)), model(tuple(inputs)))
+    close(loaded(tuple(inputs)), expected, 0.15)
+    matrices = [w for w in loaded.weights if len(w.shape) == 2 and "relative" not in w.path]
+    floats = [w.path for w in matrices if w.dtype != "int8" and "position" not in w.path]
+    assert not floats
+
+
+@pytest.mark.parametrize(
+    ("cls", "options", "inputs"),
+    [case for case in CASES if case[0] is not layers.PositionalEncoding],
+)
+def test_lora_alone_trains_and_is_saved(cls, options, inputs, tmp_path):
+    layer = cls(**options)
+    model = scramble(model_of(layer, inputs))
+    before, own = array(model(tuple(inputs))), [(w, array(w)) for w in model.weights]
+    layer.enable_lora(2)
+    close(model(tuple(inputs)), before)
+    train_once(model, inputs)
+    assert all(np.array_equal(array(weight), value) for weight, value in own)
+    assert not np.allclose(array(model(tuple(inputs))), before)
+    loaded = reloaded(model, tmp_path)
+    close(loaded(tuple(inputs)), model(tuple(inputs)))
+    assert len(loaded.trainable_weights) == len(model.trainable_weights)
+
+
+@every_layer
+def test_it_stays_frozen(cls, options, inputs, tmp_path):
+    later = cls(**options)
+    models = [model_of(layer, inputs) for layer in (cls(**options, trainable=False), later)]
+    later.trainable = False
+    for model in (models[0], reloaded(models[1], tmp_path)):
+        before = model.get_weights()
+        model(tuple(inputs), training=True)
+        assert not model.trainable_weights
+        assert all(map(np.array_equal, model.get_weights(), before))
+
+
+@every_layer
+def test_it_takes_an_initialiser_and_a_regulariser(cls, options, inputs):
+    kind = "kernel" if has_kernels(cls) else "embeddings"
+    given = {f"{kind}_initializer": "ones", f"{kind}_regularizer": keras.regularizers.L1(0.5)}
+    layer = cls.from_config(cls(**options, **given).get_config())
+    layer(*inputs)
+    values = [array(weight) for weight in layer.weights if weight.name == kind]
+    assert all((value == 1).all() for value in values)
+    close(sum(layer.losses, 0.0), 0.5 * sum(value.size for value in values))
+
+
+@every_layer
+def test_it_tells_its_output_shape(cls, options, inputs):
+    layer = cls(**options)
+    expected = tuple(first(layer(*inputs)).shape)
+    shape = layer.compute_output_shape(*(x.shape for x in inputs))
+    assert expected in (shape, shape[0])
+    if len(inputs) == 1:
+        close(keras.layers.TimeDistributed(layer)(inputs[0][None])[0], layer(*inputs))
+
+
+@pytest.mark.parametrize(
+    ("cls", "options", "inputs"), [case for case in CASES if has_kernels(case[0])]
+)
+def test_it_makes_the_same_update_under_remat(cls, options, inputs):
+    weights = []
+    for mode in (None, "full"):
+        keras.utils.set_random_seed(0)
+        with keras.RematScope(mode):
+            layer = cls(**options)
+            layer(*inputs)
+        model = model_of(layer, inputs)
+        train_once(model, inputs)
+        weights.append(model.get_weights())
+    for plain, recomputed in zip(*weights, strict=True):
+        close(recomputed, plain)
+
+
+def test_an_activation_may_be_any_function():
+    plain, own = (layers.EncoderBlock(6, 2, activation=x) for x in ("tanh", lambda x: ops.tanh(x)))
+    expected = plain(X)
+    own.build(X.shape)
+    own.set_weights(plain.get_weights())
+    close(own(X), expected)
+
+
+def test_tied_logits_work_in_a_functional_model(tmp_path):
+    ids, embedding = keras.Input((None,), dtype="int32"), layers.TokenEmbedding(9, 8)
+    model = reloaded(keras.Model(ids, embedding.logits(embedding(ids))), tmp_path)
+    (table,) = model.get_weights()
+    close(model(IDS), table[IDS] * 8**0.5 @ table.T)
+
+
+def test_weights_for_another_number_of_heads_are_refused(tmp_path):
+    two, four = (model_of(layers.EncoderBlock(6, heads), [X]) for heads in (2, 4))
+    two.save_weights(tmp_path / "two.weights.h5")
+    with pytest.raises(ValueError, match="for 2 heads"):
+        four.load_weights(tmp_path / "two.weights.h5")

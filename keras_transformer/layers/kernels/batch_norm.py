@@ -5,10 +5,11 @@ from keras import ops
 
 from keras_transformer._common import Tensor
 from keras_transformer.backends import wide_dtype
+from keras_transformer.layers.kernels.recompute import NotRecomputed
 from keras_transformer.layers.masks import as_mask
 
 
-class BatchNorm(keras.layers.BatchNormalization):
+class BatchNorm(NotRecomputed, keras.layers.BatchNormalization):
     """Given `positions`, `(B or 1, T)`, a token is normalised by the tokens that stand no later.
 
     Inference uses the moving averages, and is causal anyway.

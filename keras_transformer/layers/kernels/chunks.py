@@ -87,7 +87,8 @@ class _Chunks:
     def add(store: Any, number: Tensor, chunk: Tensor) -> Any:
         if isinstance(store, list):
             return [*store[: int(number)], store[int(number)] + chunk, *store[int(number) + 1 :]]
-        return ops.scatter_update(store, ops.reshape(number, (1, 1)), chunk[None], reduction="add")
+        total = ops.take(store, number, axis=0) + chunk  # ONNX's converter has no scatter that adds
+        return ops.scatter_update(store, ops.reshape(number, (1, 1)), total[None])
 
     def join(self, store: Any) -> Tensor:
         """A store as `(B, H, length, width)`."""

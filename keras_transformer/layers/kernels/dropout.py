@@ -8,6 +8,7 @@ from keras import ops
 from keras_transformer import backends
 from keras_transformer._common import Shape, Tensor, check_fraction
 from keras_transformer.hashing import mix
+from keras_transformer.layers.kernels.recompute import NotRecomputed
 
 
 class Draw(NamedTuple):
@@ -37,7 +38,7 @@ class Draw(NamedTuple):
         return mix(mix(self.seed[0]) + self.seed[1])
 
 
-class Dropout(keras.layers.Layer):
+class Dropout(NotRecomputed, keras.layers.Layer):
     """While training, zeroes a share of the elements, and scales the rest to keep their mean."""
 
     def __init__(self, rate: float, **kwargs: Any) -> None:
@@ -48,6 +49,9 @@ class Dropout(keras.layers.Layer):
         if rate:
             self.seed_generator = keras.random.SeedGenerator()
         self.built = True
+
+    def build(self, input_shape: Shape) -> None:
+        """There are no weights, but `summary` shows the shape that a layer was built with."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         draw = self.draw(training)

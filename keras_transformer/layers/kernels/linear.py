@@ -7,9 +7,10 @@ import keras
 from keras import ops
 
 from keras_transformer._common import Tensor
+from keras_transformer.layers.kernels.recompute import NotRecomputed
 
 
-class Linear(keras.layers.Dense):
+class Linear(NotRecomputed, keras.layers.Dense):
     """`Dense`, computed as one matrix product over all tokens, not one for each sentence."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
@@ -40,18 +41,20 @@ def per_token(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     return reshape_rows(y, x, *ops.shape(x)[1:-1], ops.shape(y)[-1])
 
 
-def split_heads(x: Tensor, head_dim: int) -> Tensor:
-    """`(B, T, H * d)` to `(B, H, T, d)`."""
-    _, length, width = ops.shape(x)
-    if x.shape[1] == 1:
-        return reshape_rows(x, x, width // head_dim, 1, head_dim)
-    return ops.transpose(reshape_rows(x, x, length, width // head_dim, head_dim), (0, 2, 1, 3))
+def project_to_heads(dense: Linear, x: Tensor, head_dim: int) -> Tensor:
+    """`dense(x)`, split from `(B, T, H * d)` into `(B, H, T, d)`."""
+    # One reshape, whose sizes come from `x`: ONNX's converter merges two in a row wrongly.
+    y, heads = dense(ops.reshape(x, (-1, x.shape[-1]))), dense.units // head_dim
+    length = ops.shape(x)[1]
+    if 1 in (heads, x.shape[1]):  # nothing has to move
+        return reshape_rows(y, x, heads, length, head_dim)
+    return ops.transpose(reshape_rows(y, x, length, heads, head_dim), (0, 2, 1, 3))
 
 
 def join_heads(x: Tensor) -> Tensor:
     """`(B, H, T, d)` to `(B, T, H * d)`."""
     _, heads, length, head_dim = ops.shape(x)
-    by_token = x if x.shape[2] == 1 else ops.transpose(x, (0, 2, 1, 3))
+    by_token = x if 1 in (x.shape[1], x.shape[2]) else ops.transpose(x, (0, 2, 1, 3))
     return reshape_rows(by_token, x, length, heads * head_dim)
 
 

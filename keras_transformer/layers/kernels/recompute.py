@@ -4,6 +4,7 @@ Keras's own wrapper turns flags into tensors on JAX, lets dropout's seeds escape
 function there, and elsewhere draws a new dropout mask for the second computation.
 """
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -14,6 +15,16 @@ from keras_transformer import backends, internals
 from keras_transformer._common import Tensor
 
 _INSIDE = ContextVar("recomputing", default=False)
+
+
+class NotRecomputed:
+    """For the small parts of a block, which is recomputed whole, and for what holds the blocks.
+
+    Recomputing a whole stack would save no memory, and a part inside a block would lose gradients.
+    """
+
+    def rematerialized_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return call
 
 
 def is_recomputing() -> bool:
