@@ -56,7 +56,8 @@ def without_empty_targets(pairs: Pairs) -> Pairs:
     starts = (filled & later) | (pairs.row != previous(pairs.row, -1))
     groups = running_count(starts) - 1
     rows = tf.math.segment_max(pairs.row, groups)
-    return Pairs(*(join_by(side, groups, tf.size(rows)) for side in pairs[:2]), rows)
+    source, target = (join_by(side, groups, tf.size(rows)) for side in pairs[:2])
+    return Pairs(source, target, rows)
 
 
 def _sentences(texts: tf.Tensor, whole_words: bool) -> tuple[tf.Tensor, tf.Tensor]:

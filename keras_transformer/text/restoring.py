@@ -40,7 +40,7 @@ def restore(
     first_uses = tf.reduce_any(uses * tf.cumsum(uses) == 1, axis=1)
     spans = tf.where(first_uses, tf.gather(written, tf.argmax(uses, axis=1)), "")
     words = tf.where(tf.reduce_max(uses, 1) > 0, spans, tf.where(in_capitals, upper(parts), parts))
-    words = tf.concat([[prefix], words[1:]], 0)
+    words = tf.concat([[prefix], _escaped(words, parts, tokens)[1:]], 0)
 
     # Whatever the model could not be made to write is put in like a mark.
     asked = places(required != "")
@@ -55,6 +55,15 @@ def restore(
 
     has_marks = tf.reduce_any(is_kind(kind, *MARKS))
     return tf.cond(has_marks, with_marks, lambda: tf.strings.reduce_join(words))
+
+
+def _escaped(words: tf.Tensor, parts: tf.Tensor, tokens: Reading) -> tf.Tensor:
+    """Beside tags or entities, an "&" or a "<" of the model's own would break the markup."""
+    is_markup = tf.reduce_any(matches(tokens.written, r"<.+>|.*&#?\w+;.*"))
+    for sign, entity in {"&": "&amp;", "<": "&lt;"}.items():
+        is_new = is_markup & ~tf.reduce_any(tokens.shown == sign)
+        words = tf.where(is_new & (parts == sign), entity, words)
+    return words
 
 
 def _affinity(shown: tf.Tensor, parts: tf.Tensor, attention: tf.Tensor) -> tf.Tensor:

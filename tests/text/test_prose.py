@@ -128,6 +128,12 @@ def test_marks_go_with_the_words_that_they_held(translate, text, expected):
     assert translate(text, backwards) == expected
 
 
+def test_the_models_own_signs_do_not_break_markup(translate):
+    assert translate("<b>one</b> and two", lambda _: "one & <two") == "<b>one</b> &amp; &lt;two"
+    assert translate("{one} and two", lambda _: "X1 & two") == "{one} & two"
+    assert translate("<b>one</b> & two") == "<b>one</b> & two"
+
+
 def test_a_language_token_goes_before_each_sentence(translate):
     assert translate.read(">>deu<< One. Two.") == [">>deu<< One.", ">>deu<< Two."]
 
