@@ -8,6 +8,10 @@ import keras
 Tensor: TypeAlias = Any  # a tensor of whichever backend Keras runs on
 Shape: TypeAlias = tuple[Any, ...]  # sizes, with None for those not yet known
 
+# A logit below the first is no class at all, and gets no share of label smoothing. The second is
+# the bias that rules an id out so, and it fits in float16.
+NEVER_BELOW, RULED_OUT = -1e4, -3e4
+
 Class = TypeVar("Class", bound=type)
 
 

@@ -6,12 +6,12 @@ import numpy as np
 from keras import ops
 
 from keras_transformer import backends, internals
-from keras_transformer._common import Tensor
+from keras_transformer._common import NEVER_BELOW, Tensor
 from keras_transformer.backends import checked
 
 IgnoreClass = int | str | None
 
-_RULED_OUT = -1e4  # a class with a logit below this cannot be written, so smoothing leaves it out
+
 _SMALLEST_PROBABILITY = 1e-37  # near the end of float32's range
 _FEW_CLASSES = 1024
 
@@ -144,7 +144,7 @@ def cross_entropy(labels: Tensor, logits: Tensor, smoothing: float = 0.0) -> Ten
     """Each token's loss, from labels `(N,)` and logits `(N, V)`."""
     expected = ops.take_along_axis(logits, ops.cast(labels, "int32")[:, None], axis=1)[:, 0]
     if smoothing:
-        possible = logits > _RULED_OUT
+        possible = logits > NEVER_BELOW
         total = ops.sum(ops.where(possible, logits, 0.0), axis=1)
         mean = total / ops.sum(ops.cast(possible, logits.dtype), axis=1)
         expected = (1 - smoothing) * expected + smoothing * mean

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from keras_transformer_cli import models, plot, process, serve, train, translate
+from keras_transformer_cli import evaluate, models, plot, process, serve, train, translate
 from keras_transformer_cli.options import UsageError
 
 _MISTAKE, _TRY_AGAIN = 2, 75  # exit statuses; 75 is EX_TEMPFAIL in sysexits.h
@@ -45,7 +45,8 @@ app = typer.Typer(
 command = functools.partial(app.command, cls=_Command)
 command()(train.train)
 command()(translate.translate)
-command()(translate.evaluate)
+command()(evaluate.evaluate)
+command()(evaluate.score)
 command()(models.export)
 command()(plot.plot)
 command()(serve.serve)

@@ -63,9 +63,13 @@ def import_(
     prefix: Annotated[
         str, typer.Option(metavar="TEXT", help="A task prefix to put before every input.")
     ] = "",
+    revision: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", help="A branch, tag, commit or pull request on the hub."),
+    ] = None,
 ) -> None:
     """Turn a T5, Flan-T5 or Marian (OPUS-MT) checkpoint into a run folder."""
     from keras_transformer.pretrained.importer import import_checkpoint
 
-    import_checkpoint(checkpoint, out, prefix=process.argument_text(prefix))
+    import_checkpoint(checkpoint, out, prefix=process.argument_text(prefix), revision=revision)
     print(out)

@@ -1,4 +1,4 @@
-"""`translate` and `evaluate`."""
+"""`translate`."""
 
 import json
 import sys
@@ -81,45 +81,6 @@ def translate(
         found = ([best] for best in translator.stream(lines, shortlist=shortlist, **options))
     for number, results in enumerate(reported(found, total, show_progress), 1):
         print(_formatted(number, results[:n_best], as_json, bool(n_best)), flush=True)
-
-
-def evaluate(
-    model: Model,
-    source: Annotated[Path, typer.Option(metavar="FILE", help="Sentences, one a line.")],
-    reference: Annotated[
-        Path, typer.Option(metavar="FILE", help="Their translations, line for line.")
-    ],
-    as_json: Annotated[
-        bool, typer.Option("--json", help="Print bleu, chrf and signature as JSON.")
-    ] = False,
-    beam_size: BeamSize = SEARCH_DEFAULTS.beam_size,
-    length_penalty: LengthPenalty = SEARCH_DEFAULTS.length_penalty,
-    shortlist: Shortlist = SEARCH_DEFAULTS.shortlist,
-    glossary: GlossaryFiles = None,
-    encoding: Encoding = "utf-8",
-) -> None:
-    """Score a model's translations with sacreBLEU and chrF."""
-    process.tune_for_translating()
-    from keras_transformer import Translator
-    from keras_transformer.data import read_aligned
-    from keras_transformer.evaluation import corpus_scores
-
-    pairs = list(read_aligned(source, reference, encoding=encoding))
-    sources, references = [pair[0] for pair in pairs], [pair[1] for pair in pairs]
-    found = Translator.load(model).stream(
-        sources,
-        glossary=read_glossary(glossary, encoding),
-        beam_size=beam_size,
-        length_penalty=length_penalty,
-        shortlist=shortlist,
-    )
-    translations = [best.text for (best,) in reported(([best] for best in found), len(pairs))]
-    scores = corpus_scores(translations, references)
-    print(
-        json.dumps(scores)
-        if as_json
-        else "BLEU {bleu:.2f}  chrF {chrf:.2f}\n{signature}".format(**scores)
-    )
 
 
 def read_glossary(paths: list[Path] | None, encoding: str) -> "Glossary | None":

@@ -14,7 +14,7 @@ import json
 import re
 import tempfile
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -41,12 +41,14 @@ class Description(pydantic.BaseModel, frozen=True):
     kind: Kind = "translator"
     prose: bool | None = None
     has_attention: bool | None = None
+    target_language: str | None = None
 
 
 def write(saved_model: Path, run: Run, **description: Any) -> None:
     folder, (tokenizer, target_tokenizer, lexicon) = saved_model / FOLDER, run.vocabulary
     folder.mkdir(exist_ok=True)
-    described = Description(format_version=FORMAT_VERSION, **description)
+    language = tokenizer.facts.target_language
+    described = Description(format_version=FORMAT_VERSION, target_language=language, **description)
     (folder / _DESCRIPTION).write_text(described.model_dump_json(indent=2) + "\n")
     parts = _configs(model=run.model, tokenizer=tokenizer, target_tokenizer=target_tokenizer)
     (folder / _PARTS).write_text(parts + "\n")
@@ -68,31 +70,40 @@ def read_description(saved_model: Path) -> Description:
 
 
 def read_run(saved_model: Path) -> Run:
-    """The model and the vocabulary. The tokenizer carries the export's decision on prose."""
-    description, folder = read_description(saved_model), saved_model / FOLDER
-    if not description.format_version:
+    if not read_description(saved_model).format_version:
         raise InputError(
             f"{saved_model} holds only a graph, since release 0.1.0 or another library wrote it. "
             "Name the run folder that it was exported from."
         )
+    with _rebuilding(saved_model) as part, variables_prefix(saved_model) as prefix:
+        model, stored = part("model"), tf.train.load_checkpoint(prefix)
+        for name, weight in named_weights(model).items():
+            key = name.replace(".", "..").replace("/", ".S")  # as TensorFlow escapes them
+            weight.assign(stored.get_tensor(f"weights/{key}/.ATTRIBUTES/VARIABLE_VALUE"))
+    return Run(model, read_vocabulary(saved_model))
+
+
+def read_vocabulary(saved_model: Path) -> Vocabulary:
+    """The source's tokenizer carries the export's decision on prose."""
+    with _rebuilding(saved_model) as part:
+        tokenizer, target = part("tokenizer"), part("target_tokenizer")
+    prose, lexicon = read_description(saved_model).prose, saved_model / FOLDER / LEXICON
+    source = tokenizer.replace(facts=dataclasses.replace(tokenizer.facts, pairs_are_prose=prose))
+    return Vocabulary(source, target, load_lexicon(lexicon) if lexicon.exists() else None)
+
+
+@contextmanager
+def _rebuilding(saved_model: Path) -> Iterator[Callable[[str], Any]]:
+    """A function that makes one of the parts, by name."""
     try:
-        configs = json.loads((folder / _PARTS).read_bytes())
-        parts = keras.saving.deserialize_keras_object(configs, safe_mode=True)
-        model, tokenizer, target = parts["model"], parts["tokenizer"], parts["target_tokenizer"]
-        with variables_prefix(saved_model) as prefix:
-            stored = tf.train.load_checkpoint(prefix)
-            for name, weight in named_weights(model).items():
-                key = name.replace(".", "..").replace("/", ".S")  # as TensorFlow escapes them
-                weight.assign(stored.get_tensor(f"weights/{key}/.ATTRIBUTES/VARIABLE_VALUE"))
+        configs = json.loads((saved_model / FOLDER / _PARTS).read_bytes())
+        yield lambda name: keras.saving.deserialize_keras_object(configs[name], safe_mode=True)
     except Exception as error:  # a damaged file can raise almost anything from its parser
         raise InputError(
             f"The model in {saved_model} cannot be rebuilt ({first_line(error)}). The export is "
             "damaged, or it holds a class or a function that Keras cannot load here. Export it "
             "from the program that made it."
         ) from error
-    facts = dataclasses.replace(tokenizer.facts, pairs_are_prose=description.prose)
-    lexicon = load_lexicon(folder / LEXICON) if (folder / LEXICON).exists() else None
-    return Run(model, Vocabulary(tokenizer.replace(facts=facts), target, lexicon))
 
 
 def named_weights(model: keras.Model) -> dict[str, keras.Variable]:

@@ -1,45 +1,51 @@
 """A Hugging Face checkpoint's files, and the bookkeeping that leaves no tensor unexplained."""
 
 import json
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub
 import numpy as np
-import safetensors
 
 from keras_transformer.errors import InputError
+from keras_transformer.pretrained.tensors import Tensors, read_h5, read_safetensors
+from keras_transformer.progress import notice
 
-_TOKENIZER_FILES = ["spiece.model", "source.spm", "target.spm", "vocab.json"]
+_SMALL_FILES = ["config.json", "spiece.model", "source.spm", "target.spm", "vocab.json"]
+_FORMATS = {"model*.safetensors": read_safetensors, "tf_model*.h5": read_h5}
+_CONVERTER = "SFconvertbot"  # Hugging Face's own account, which offers safetensors to old models
 
 
 class Checkpoint:
-    """A folder, or a model on the hub, of which only the files asked for are downloaded."""
+    """A folder, or a model on the hub. Its weights are downloaded only by `load`."""
 
-    def __init__(self, name: str) -> None:
-        self.name = name
-        self._folder = self._fetch(["config.json"])
+    def __init__(self, name: str, revision: str | None = None) -> None:
+        self.name, self._revision, self._is_local = name, revision, Path(name).is_dir()
+        if revision and self._is_local:
+            raise InputError(f"{name} is a folder, so it has no revisions. Leave out --revision.")
+        self._folder = self._fetch(_SMALL_FILES, revision)
         self.config: dict[str, Any] = self.json("config.json")
-        self._tensors: dict[str, np.ndarray] = {}
+        self._tensors: Tensors = {}
 
-    def load(self) -> None:
-        self._folder = self._fetch(["model*.safetensors", *_TOKENIZER_FILES])
-        files = sorted(self._folder.glob("model*.safetensors"))
-        if not files:
-            raise InputError(
-                f"{self.name} has no model.safetensors. A pickle such as pytorch_model.bin can run "
-                "code as it loads, so it is not read. If you trust it, convert it with "
-                "transformers, and import the new folder:\n"
-                "  for auto in (AutoModelForSeq2SeqLM, AutoTokenizer):\n"
-                "      auto.from_pretrained(name).save_pretrained(folder)"
-            )
-        for file in files:
-            try:
-                with safetensors.safe_open(file, "numpy") as stored:
-                    names = stored.keys()
-                    self._tensors |= {name: stored.get_tensor(name) for name in names}
-            except safetensors.SafetensorError as error:
-                raise InputError(f"{file} is damaged: {error}") from error
+    def load(self, required: Collection[str] = ()) -> None:
+        """Read the first weights that need no pickle, and that have the `required` tensors."""
+        fault = "has neither model.safetensors nor tf_model.h5"
+        for tensors in self._weights():
+            if missing := [name for name in required if name not in tensors]:
+                fault = f"has no weights with the tensor {missing[0]}, except perhaps in a pickle"
+                continue
+            self._tensors = tensors
+            return
+        raise InputError(
+            f"{self.name} {fault}. A pickle such as pytorch_model.bin can run code as it loads, so "
+            "it is not read. Name a branch or a pull request that has safetensors, as in "
+            "--revision refs/pr/1. Or, if you trust the pickle, convert it with transformers, and "
+            "import the new folder:\n"
+            "  for auto in (AutoModelForSeq2SeqLM, AutoTokenizer):\n"
+            "      auto.from_pretrained(name).save_pretrained(folder)"
+        )
 
     def file(self, name: str) -> Path:
         if not (self._folder / name).is_file():
@@ -76,6 +82,9 @@ class Checkpoint:
             raise InputError(f"In {self.name}, {', '.join(names)} should be equal, but differ.")
         return first
 
+    def discard(self, name: str) -> None:
+        self._tensors.pop(name, None)
+
     def require_all_taken(self) -> None:
         if self._tensors:
             names = ", ".join(sorted(self._tensors)[:5])
@@ -83,13 +92,41 @@ class Checkpoint:
                 f"{self.name} has {len(self._tensors)} tensors with no known use: {names}."
             )
 
-    def _fetch(self, patterns: list[str]) -> Path:
-        if Path(self.name).is_dir():
+    def _weights(self) -> Iterator[Tensors]:
+        for pattern, read in _FORMATS.items():
+            if files := sorted(self._fetch([pattern], self._revision).glob(pattern)):
+                yield {name: tensor for file in files for name, tensor in read(file).items()}
+        if not (self._is_local or self._revision) and (converted := self._conversion()):
+            notice(f"Taking the weights from {converted}, where Hugging Face has converted them.")
+            files = sorted(self._fetch(["model*.safetensors"], converted).glob("*.safetensors"))
+            yield {name: x for file in files for name, x in read_safetensors(file).items()}
+
+    def _conversion(self) -> str | None:
+        """The converter's pull request on top of the main branch as it is now, if there is one."""
+        hub = huggingface_hub.HfApi()
+        with self._hub_errors():
+            head = hub.list_repo_commits(self.name)[0].commit_id
+            for request in hub.get_repo_discussions(self.name, author=_CONVERTER):
+                if reference := request.git_reference:
+                    commits = hub.list_repo_commits(self.name, revision=reference)
+                    if [commit.commit_id for commit in commits[1:2]] == [head]:
+                        return reference
+        return None
+
+    def _fetch(self, patterns: list[str], revision: str | None) -> Path:
+        if self._is_local:
             return Path(self.name)
+        with self._hub_errors():
+            download = huggingface_hub.snapshot_download
+            return Path(download(self.name, revision=revision, allow_patterns=patterns))
+
+    @contextmanager
+    def _hub_errors(self) -> Iterator[None]:
         try:
-            return Path(huggingface_hub.snapshot_download(self.name, allow_patterns=patterns))
+            yield
         except Exception as error:  # the hub's errors and its HTTP client's share no base class
+            reason = str(error).strip().partition("\n")[0]
             raise InputError(
                 f"{self.name} is not a folder, and could not be fetched from the Hugging Face hub: "
-                f"{str(error).strip().splitlines()[0]}"
+                f"{reason}"
             ) from error

@@ -10,9 +10,11 @@ from operator import attrgetter
 from typing import Any
 
 import numpy as np
+import sentencepiece
 from google.protobuf.message import DecodeError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
+from keras_transformer._common import RULED_OUT
 from keras_transformer.errors import InputError
 from keras_transformer.layers.positions import sinusoids
 from keras_transformer.models import Transformer
@@ -24,15 +26,36 @@ from keras_transformer.text.tokenizer import Tokenizer
 _ATTENTIONS = {"self_attn": "self_attention", "encoder_attn": "cross_attention"}
 _READERS = {"q_proj": "query_dense", "k_proj": "key_dense", "v_proj": "value_dense"}
 _Piece = ModelProto.SentencePiece
+_ACTIVATIONS = dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh")
+_HEAD, _BIAS = "lm_head.weight", "final_logits_bias"
+REQUIRED_TENSORS = (_BIAS,)  # a tf_model.h5 from before September 2022 lacks it
+
+# What OPUS-MT-train rewrote before SentencePiece saw a text, and that NFKC leaves alone.
+_PUNCTUATION = dict(zip("’“”《》「」、∶━〈〉【】", '\'"""""",:-<>[]', strict=True)) | {"。": ". "}
 
 
 def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
     source, target = (_renumbered(checkpoint, name) for name in ("source.spm", "target.spm"))
+    _read_punctuation_as_in_training(source)
     facts = Facts(pairs_are_prose=True)  # whatever the prefix, since Marian has no other task
-    return Vocabulary(Tokenizer(source, task_prefix=task_prefix, facts=facts), Tokenizer(target))
+    return Vocabulary(
+        Tokenizer(source.SerializeToString(), task_prefix=task_prefix, facts=facts),
+        Tokenizer(target.SerializeToString()),
+    )
 
 
-def _renumbered(checkpoint: Checkpoint, name: str) -> bytes:
+def _read_punctuation_as_in_training(model: ModelProto) -> None:
+    """Add normalisation rules for the marks that it has no piece of its own for."""
+    own = {c for piece in model.pieces if piece.score for c in piece.piece}
+    if added := {mark: plain for mark, plain in _PUNCTUATION.items() if mark not in own}:
+        spec, normalizer = model.normalizer_spec, sentencepiece.SentencePieceNormalizer
+        rules = normalizer(normalizer_spec=spec).Decompile() if spec.precompiled_charsmap else []
+        compiled = normalizer(norm_map=list((dict(rules) | added).items()))
+        merged = type(spec).FromString(compiled.serialized_normalizer_spec())
+        spec.precompiled_charsmap = merged.precompiled_charsmap
+
+
+def _renumbered(checkpoint: Checkpoint, name: str) -> ModelProto:
     """A SentencePiece model rebuilt so that its ids are those of `vocab.json`."""
     ids, config = checkpoint.json("vocab.json"), checkpoint.config
     try:
@@ -59,58 +82,63 @@ def _renumbered(checkpoint: Checkpoint, name: str) -> bytes:
     renumbered.trainer_spec.pad_piece = texts[config["pad_token_id"]]
     renumbered.trainer_spec.eos_piece = texts[config["eos_token_id"]]
     renumbered.trainer_spec.bos_piece = texts[config["decoder_start_token_id"]]
-    return bytes(renumbered.SerializeToString())
+    return renumbered
 
 
-def convert(checkpoint: Checkpoint) -> tuple[Transformer, list[tuple[Any, np.ndarray]]]:
-    """The model, and a value for each of its weights."""
-    config, width = checkpoint.config, checkpoint.config["d_model"]
+def build(checkpoint: Checkpoint) -> Transformer:
+    config = checkpoint.config
     checkpoint.require(
         share_encoder_decoder_embeddings=True,
         normalize_before=False,
         decoder_attention_heads=config["encoder_attention_heads"],
         decoder_ffn_dim=config["encoder_ffn_dim"],
     )
-    order = np.arange(width) // 2 + np.arange(width) % 2 * ((width + 1) // 2)
-    tied = (
-        "model.shared.weight",
-        "model.encoder.embed_tokens.weight",
-        "model.decoder.embed_tokens.weight",
-    )
-    shared = checkpoint.take_tied(*tied)[:, order]
-    output = (
-        checkpoint.take("lm_head.weight")[:, order] if "lm_head.weight" in checkpoint else shared
-    )
-    table = shared if config.get("scale_embedding") else shared * width**-0.5
-    model = Transformer(
+    activation = config.get("activation_function", "gelu")
+    return Transformer(
         config["vocab_size"],
         num_layers=config["encoder_layers"],
         num_decoder_layers=config["decoder_layers"],
-        hidden_dim=width,
+        hidden_dim=config["d_model"],
         num_heads=config["encoder_attention_heads"],
         intermediate_dim=config["encoder_ffn_dim"],
         dropout=config.get("dropout", 0.1),
-        activation=config.get("activation_function", "gelu"),
-        tie_output=bool(np.array_equal(output, table)),
+        activation=_ACTIVATIONS.get(activation, activation),
+        tie_output=bool(config.get("tie_word_embeddings", True) and config.get("scale_embedding")),
         output_bias=True,
         pad_id=config["pad_token_id"],
         start_id=config["decoder_start_token_id"],
         end_id=config["eos_token_id"],
     )
-    values = [
-        (model.embedding.embeddings, table),
-        (model.logit_bias, checkpoint.take("final_logits_bias")[0]),
+
+
+def weights(checkpoint: Checkpoint, model: Transformer) -> Iterator[tuple[Any, np.ndarray]]:
+    """A value for each of the model's weights."""
+    config, width = checkpoint.config, checkpoint.config["d_model"]
+    order = np.arange(width) // 2 + np.arange(width) % 2 * ((width + 1) // 2)
+    names = [
+        f"model.{x}.weight" for x in ("shared", "encoder.embed_tokens", "decoder.embed_tokens")
     ]
+    is_tied = config.get("tie_word_embeddings", True)
+    if is_tied and any(name in checkpoint for name in names):
+        checkpoint.discard(_HEAD)  # some published ones are stale
+    shared = checkpoint.take_tied(*names, *[_HEAD] * is_tied)[:, order]
+    scale = 1 if config.get("scale_embedding") else width**-0.5
+    yield model.embedding.embeddings, shared * scale
     if not model.tie_output:
-        values.append((model.output_embedding.embeddings, output))
+        output = shared if is_tied else checkpoint.take(_HEAD)[:, order]
+        yield model.output_embedding.embeddings, output
+
+    # Marian has no pad id. The converter adds one as a row of zeros, for the decoder to start from,
+    # and its logit of 0 would take probability from every real piece.
+    bias = checkpoint.take(_BIAS)[0]
+    yield model.logit_bias, np.where(np.arange(len(bias)) == model.pad_id, RULED_OUT, bias)
     for side in ("encoder", "decoder"):
         if (name := f"model.{side}.embed_positions.weight") in checkpoint:
             stored = checkpoint.take(name)[:, order]
             if not np.allclose(stored, sinusoids(np.arange(len(stored)), width), atol=1e-2):
                 raise InputError(f"In {checkpoint.name}, {name} does not hold Marian's sinusoids.")
         for index, block in enumerate(getattr(model, side).blocks):
-            values += _block(checkpoint, f"model.{side}.layers.{index}", block, order)
-    return model, values
+            yield from _block(checkpoint, f"model.{side}.layers.{index}", block, order)
 
 
 def _block(

@@ -33,8 +33,10 @@ _SUBLAYERS = {
         "DenseReluDense": "feed_forward",
     },
 }
+_HEAD = "lm_head.weight"
 # The first releases store this, but no implementation reads it.
 _UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
+REQUIRED_TENSORS = ()
 
 
 def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
@@ -42,26 +44,19 @@ def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
     return Vocabulary(tokenizer.replace(facts=Facts(needs_prefix=True)))
 
 
-def convert(checkpoint: Checkpoint) -> tuple[Transformer, list[tuple[Any, np.ndarray]]]:
-    """The model, and a value for each of its weights."""
+def build(checkpoint: Checkpoint) -> Transformer:
     config = checkpoint.config
     checkpoint.require(
         relative_attention_num_buckets=RelativeBias.BUCKETS,
         relative_attention_max_distance=RelativeBias.MAX_DISTANCE,
+        decoder_start_token_id=config.get("pad_token_id", 0),
     )
     activation = config.get("feed_forward_proj", "relu")
     if activation not in _ACTIVATIONS:
         raise InputError(
             f"{checkpoint.name} has feed_forward_proj={activation!r}, which is not supported."
         )
-    shared = checkpoint.take_tied(
-        "shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
-    )
-    output = checkpoint.take("lm_head.weight") if "lm_head.weight" in checkpoint else shared
-    scale = config["d_model"] ** -0.5
-    if config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True)):
-        output = output * scale
-    model = Transformer(
+    return Transformer(
         config["vocab_size"],
         num_layers=config["num_layers"],
         num_decoder_layers=config.get("num_decoder_layers"),
@@ -76,19 +71,27 @@ def convert(checkpoint: Checkpoint) -> tuple[Transformer, list[tuple[Any, np.nda
         layer_norm_epsilon=config.get("layer_norm_epsilon", 1e-6),
         positions="relative",
         use_bias=False,
-        tie_output=bool(np.array_equal(output, shared * scale)),
+        # transformers 5 calls every T5 tied, and keeps the distinction under the first name.
+        tie_output=config.get("scale_decoder_outputs", config.get("tie_word_embeddings", True)),
         pad_id=config.get("pad_token_id", 0),
-        start_id=config.get("decoder_start_token_id") or 0,
+        start_id=config.get("pad_token_id", 0),
         end_id=config.get("eos_token_id", 1),
     )
-    values = [(model.embedding.embeddings, shared * scale)]
+
+
+def weights(checkpoint: Checkpoint, model: Transformer) -> Iterator[tuple[Any, np.ndarray]]:
+    """A value for each of the model's weights."""
+    shared = checkpoint.take_tied(
+        "shared.weight", "encoder.embed_tokens.weight", "decoder.embed_tokens.weight"
+    )
+    yield model.embedding.embeddings, shared * checkpoint.config["d_model"] ** -0.5
     if not model.tie_output:
-        values.append((model.output_embedding.embeddings, output))
+        only_unscaled = checkpoint.config.get("tie_word_embeddings") and _HEAD not in checkpoint
+        yield model.output_embedding.embeddings, shared if only_unscaled else checkpoint.take(_HEAD)
     for side in _SUBLAYERS:
-        values += _stack(checkpoint, side, getattr(model, side))
-    if _UNUSED in checkpoint:
-        checkpoint.take(_UNUSED)
-    return model, values
+        yield from _stack(checkpoint, side, getattr(model, side))
+    checkpoint.discard(_HEAD)  # a tied checkpoint may hold a stale one
+    checkpoint.discard(_UNUSED)
 
 
 def _stack(checkpoint: Checkpoint, side: str, stack: Any) -> Iterator[tuple[Any, np.ndarray]]:

@@ -13,6 +13,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from keras_transformer._common import RULED_OUT
 from keras_transformer.errors import InputError
 from keras_transformer.runs import names
 from keras_transformer.runs.checkpoints import Arrays
@@ -67,6 +68,11 @@ def splits_by_source(config: Config) -> bool:
 
 def upgrade_model(model: keras.Model, config: Config, vocabulary: Vocabulary) -> keras.Model:
     """The model of a run, however old. The classes' `from_config` has met their own options."""
+    is_old_import = config.first_format_version == 1 and not isinstance(config, TrainedConfig)
+    if is_old_import and model.output_bias:  # so it is Marian's, whose pad id is no real piece
+        bias = model.logit_bias.numpy()
+        bias[model.pad_id] = RULED_OUT
+        model.logit_bias.assign(bias)
     return model
 
 

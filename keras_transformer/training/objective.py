@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 import tensorflow as tf
 
+from keras_transformer._common import NEVER_BELOW
 from keras_transformer.training.sampled_softmax import SoftmaxSample
 
 _SMALLEST_PROBABILITY = 1e-37  # near the end of float32's range
@@ -36,14 +37,15 @@ def token_losses(
             ids. Their errors then partly cancel.
     """
     rows, *bias = map(tf.convert_to_tensor, output_rows)
+    counts = tf.ones_like(rows[:, 0])  # of each id, in smoothing's mean
     if bias:  # it is one more column, whose input is always 1
         rows = tf.concat([rows, bias[0][:, None]], axis=1)
         outputs = tf.pad(outputs, [[0, 0], [0, 1]], constant_values=1)
-    if sample is None:
-        mean_row = tf.reduce_mean(rows, axis=0)
-    else:
+        counts = tf.cast(bias[0] >= NEVER_BELOW, tf.float32)
+    if sample is not None:
         rows, labels = tf.gather(rows, sample.ids), tf.gather(sample.places, labels)
-        mean_row = tf.reduce_sum(rows * sample.weights[:, None], 0) / tf.reduce_sum(sample.weights)
+        counts = tf.gather(counts, sample.ids) * sample.weights
+    mean_row = tf.reduce_sum(rows * counts[:, None], axis=0) / tf.reduce_sum(counts)
     kernel, x = tf.cast(rows, outputs.dtype), tf.cast(outputs, tf.float32)
 
     logits = tf.matmul(outputs, kernel, transpose_b=True)

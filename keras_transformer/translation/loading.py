@@ -137,6 +137,21 @@ def load_run(path: Path) -> runs.Run:
     return contents.read_run(require(path))
 
 
+def load_vocabulary(path: Path) -> runs.Vocabulary | None:
+    """The tokenizers alone. None for an export that does not carry them."""
+    if (folder := runs.RunFolder(path)).is_run:
+        return folder.read_vocabulary()
+    carries_them = contents.read_description(require(path)).format_version
+    return contents.read_vocabulary(require(path)) if carries_them else None
+
+
+def target_language(path: Path) -> str | None:
+    """The code of the language that a model writes, where its run was told it."""
+    if find(path) is None and (folder := runs.RunFolder(path)).has_model:
+        return folder.read_vocabulary().tokenizer.facts.target_language
+    return contents.read_description(require(path)).target_language
+
+
 def require(path: Path) -> Path:
     """As `find`, but says what is wrong if there is none."""
     if found := find(path):

@@ -138,7 +138,38 @@ def test_translate_and_evaluate_read_windows_files(invoke, demo_run, translator,
         )
     )
     assert scores.pop("signature").startswith("nrefs:1|case:mixed")
-    assert scores == pytest.approx({"bleu": 100, "chrf": 100})
+    assert (scores["bleu"], scores["chrf"]) == pytest.approx((100, 100))
+
+
+def test_evaluate_tests_each_system_against_the_first(invoke, demo_run, unseen, tmp_path):
+    lines = {"source": [e.source for e in unseen], "reference": [e.target for e in unseen]}
+    lines |= {"poor": [e.target.rpartition(" ")[0] for e in unseen] + [""], "short": ["a"]}
+    for name, texts in lines.items():
+        (tmp_path / name).write_text("\n".join(texts) + "\n")
+    common = "evaluate", "--reference", "reference", "--hypothesis", "poor"
+    printed = invoke(*common, demo_run, "--source", "source", "--json")
+    model, poor = map(json.loads, printed.splitlines())
+    assert poor["system"] == "poor" and poor["bleu"] < model["bleu"] and poor["bleu_p"] < 0.05
+    table = invoke(*common, "--hypothesis", "poor", "--tokenize", "char").splitlines()
+    assert "baseline" in table[0] and "p = 1.000" in table[1] and "tok:char" in table[2]
+    assert "short has 1 lines" in invoke(*common, "--hypothesis", "short")
+    assert "needs --source" in invoke(*common, demo_run)
+    assert "must be one of" in invoke(*common, "--tokenize", "words")
+
+
+def test_score_prints_the_log_probability_and_its_mean(
+    invoke, demo_run, translator, unseen, tmp_path
+):
+    from keras_transformer import Tokenizer
+
+    sources, targets = [e.source for e in unseen[:3]], [unseen[0].target, "Hund", ""]
+    (tmp_path / "a").write_text("\n".join(sources) + "\n")
+    (tmp_path / "b").write_text("\n".join(targets) + "\n")
+    pieces = map(len, Tokenizer.load(demo_run / "tokenizer.model").encode(targets))
+    scores = translator.score(sources, targets)
+    expected = [f"{x:.4f}\t{x / count:.4f}" for x, count in zip(scores, pieces, strict=True)]
+    for model in (demo_run, demo_run / "saved_model"):
+        assert invoke("score", model, "--source", "a", "--target", "b").splitlines() == expected
 
 
 def test_the_length_penalty_reaches_the_search(invoke, demo_run):

@@ -49,7 +49,7 @@ def run_command(arguments, folder):
     def check_training(pairs, out, *, validation_pairs, preset, init_from, settings):
         assert list(pairs) and resolve(preset, settings)
 
-    def stand_in_for_import(name, out, *, prefix):
+    def stand_in_for_import(name, out, *, prefix, revision):
         shutil.copytree(folder / "runs" / "mine", out)
 
     with pytest.MonkeyPatch.context() as patch:

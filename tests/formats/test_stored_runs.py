@@ -16,6 +16,7 @@ from keras_transformer.exporting import saved_model
 from keras_transformer.models import Transformer
 from keras_transformer.runs import RunFolder, migration, names
 from keras_transformer.runs.settings import resolve
+from keras_transformer.translation.pieces import PieceCounter
 from tests.helpers import close
 
 HERE = Path(__file__).parent
@@ -54,6 +55,20 @@ def test_a_tokenizer_gives_the_ids_that_it_did(stored_runs):
 def test_an_imported_run_loads(stored_runs):
     model, vocabulary = RunFolder(stored_runs / "marian-imported").load()
     assert model.pad_id == vocabulary.target_tokenizer.pad_id == model.vocabulary_size - 1
+
+
+def test_an_imported_marian_model_loses_its_pad_piece_and_nothing_else(stored_runs):
+    folder = RunFolder(stored_runs / "marian-imported")
+    inputs = np.array([[5, 6, 0]]), np.array([[folder.load().model.start_id, 7]])
+    before, after = (model(inputs) for model in (folder.stored_model(), folder.load().model))
+    assert np.array(keras.ops.softmax(before))[..., -1].min() > 1e-3
+    close(keras.ops.softmax(after)[..., :-1], keras.ops.softmax(before[..., :-1]))
+
+
+def test_the_pieces_of_a_bare_saved_model_can_be_counted(stored_runs):
+    run = stored_runs / "muon-finished"
+    expected = list(map(len, Tokenizer.load(run / "tokenizer.model").encode(TARGETS)))
+    assert PieceCounter(run / "saved_model")(SOURCES, TARGETS) == expected
 
 
 @pytest.mark.parametrize("name", ["muon", "adam"])

@@ -68,7 +68,9 @@ def marian(tmp_path_factory, pairs):
     with torch.no_grad():
         for name, weight in [*model.named_parameters(), ("bias", model.final_logits_bias)]:
             weight += 0.2 * torch.randn_like(weight) * ("embed_positions" not in name)
-        model.final_logits_bias[0, -1] = -20  # a trained model never predicts padding
+        model.final_logits_bias -= 4  # as in the published ones, where 0 is a high logit
+        model.final_logits_bias[0, -1] = model.model.shared.weight[-1] = 0  # the converter's pad
+    model.generation_config.bad_words_ids = [[len(ids) - 1]]
     model.save_pretrained(folder)
     return str(folder)
 
@@ -105,6 +107,7 @@ def test_ids_logits_and_greedy_output_are_transformers(name, request, pairs):
             batch.input_ids, batch.attention_mask, decoder_input_ids=target_ids
         ).logits.numpy()
     difference = model((batch.input_ids.numpy(), target_ids.numpy())).numpy() - expected
+    difference[..., model.pad_id] *= name.startswith("google")  # Marian's pad is no piece here
     error = np.abs(difference[batch.labels.numpy() != model.pad_id]).max() / np.ptp(expected)
 
     same = []
@@ -124,6 +127,38 @@ def test_ids_logits_and_greedy_output_are_transformers(name, request, pairs):
         ]
     print(f"{name}: logits within {error:.1e} of their range; {sum(same)} of 200 outputs identical")
     assert error < 1e-4 and np.mean(same) >= 0.99
+
+
+def test_scores_and_beams_are_those_of_transformers_without_the_pad(marian, pairs):
+    import torch
+    import transformers
+
+    model, vocabulary = read_checkpoint(marian)
+    their_tokenizer = transformers.AutoTokenizer.from_pretrained(marian)
+    theirs = transformers.AutoModelForSeq2SeqLM.from_pretrained(marian).eval()
+    sources, targets = map(list, zip(*pairs[:20], strict=True))
+    batch = their_tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
+    with torch.no_grad():
+        logits = theirs(**batch).logits
+    assert logits.softmax(-1)[..., -1].mean() > 0.01  # the pad matters
+    real, labels = batch.labels != model.pad_id, batch.labels.clamp(max=model.pad_id - 1)
+    each = logits[..., :-1].log_softmax(-1).gather(2, labels[..., None])[..., 0]
+    translator = Translator.from_model(model, *vocabulary.tokenizers, prose=False)
+    np.testing.assert_allclose(translator.score(sources, targets), (each * real).sum(1), rtol=1e-4)
+
+    generated = theirs.generate(
+        input_ids=batch.input_ids,
+        attention_mask=batch.attention_mask,
+        **{"num_beams": 4, "length_penalty": 0.0, "early_stopping": "never", "max_new_tokens": 12},
+        **{"renormalize_logits": True, "forced_eos_token_id": None, "min_new_tokens": 1},
+        **{"output_scores": True, "return_dict_in_generate": True},
+    )
+    ids, scores = beam_search(model, batch.input_ids.numpy(), length_penalty=0, max_length=12)
+    for ours, expected in zip(ids.numpy(), generated.sequences.numpy(), strict=True):
+        assert np.array_equal(ours[ours != model.pad_id], expected[expected != model.pad_id])
+    # Neither lets a translation be empty, but they hand that end's probability to the other pieces.
+    not_empty = torch.log1p(-logits[:, 0, :-1].softmax(-1)[:, model.end_id])
+    np.testing.assert_allclose(scores, generated.sequences_scores + not_empty, rtol=1e-4)
 
 
 def test_an_imported_marian_model_is_an_ordinary_run(marian, pairs, tmp_path):

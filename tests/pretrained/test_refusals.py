@@ -15,11 +15,7 @@ from keras_transformer.pretrained.importer import import_checkpoint
         ({}, "has no config.json"),
         ({"config.json": "{"}, "not a JSON object"),
         ({"config.json": '{"model_type": "bart"}'}, "is a 'bart' model"),
-        (
-            {"config.json": '{"model_type": "t5"}', "pytorch_model.bin": "x"},
-            r"(?s)pickle.*save_pretrained",
-        ),
-        ({"config.json": '{"model_type": "t5"}', "model.safetensors": "x"}, "is damaged"),
+        ({"config.json": '{"model_type": "t5"}'}, "lacks 'vocab_size'"),
     ],
 )
 def test_an_unusable_checkpoint_is_refused_and_nothing_is_written(tmp_path, files, message):
@@ -28,6 +24,21 @@ def test_an_unusable_checkpoint_is_refused_and_nothing_is_written(tmp_path, file
     with pytest.raises(InputError, match=message):
         import_checkpoint(str(tmp_path), tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("pytorch_model.bin", r"(?s)pickle.*save_pretrained"),
+        ("model.safetensors", "is damaged"),
+        ("tf_model.h5", "is damaged"),
+    ],
+)
+def test_weights_that_cannot_be_read_are_refused(tmp_path, name, message):
+    (tmp_path / "config.json").write_text("{}")
+    (tmp_path / name).write_text("x")
+    with pytest.raises(InputError, match=message):
+        Checkpoint(str(tmp_path)).load()
 
 
 def test_every_tensor_and_setting_is_accounted_for(tmp_path):

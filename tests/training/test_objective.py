@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from keras_transformer._common import RULED_OUT
 from keras_transformer.labels import cross_entropy
 from keras_transformer.training.objective import token_losses
 from keras_transformer.training.sampled_softmax import SoftmaxSample
@@ -66,3 +67,10 @@ def test_a_very_unlikely_label_has_a_finite_loss_and_only_nan_gives_nan(dtype):
     losses, _ = token_losses(outputs, rows, tf.constant([1, 1, 1]), label_smoothing=0.0)
     close(losses[0], 30, 0.01)
     assert 80 < losses[1] < np.inf and np.isnan(losses[2])
+
+
+def test_an_id_that_its_bias_rules_out_is_no_class():
+    outputs, rows, bias = normal(6, 8), normal(12, 8, seed=1), normal(12, seed=2)
+    bias[-1] = RULED_OUT
+    found, _ = token_losses(tf.constant(outputs), [rows, bias], LABELS, label_smoothing=0.1)
+    close(found, cross_entropy(LABELS, outputs @ rows[:-1].T + bias[:-1], 0.1), 1e-4)
