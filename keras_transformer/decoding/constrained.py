@@ -10,11 +10,11 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.decoding.candidates import best_candidates
+from keras_transformer.decoding.candidates import Likeliest, best_candidates
 from keras_transformer.decoding.constraint import Constraint, Step
 from keras_transformer.decoding.phrases import WORD_CHARACTER, Phrases, of_earlier
 from keras_transformer.decoding.search import Limits, Results, Scored, search
-from keras_transformer.decoding.steps import Choice, gather, minus_infinity, seldom
+from keras_transformer.decoding.steps import Choice, Chooser, gather, minus_infinity, seldom
 from keras_transformer.models.protocol import Searchable
 
 EXTRA_BEAMS = 4  # for the banks
@@ -34,12 +34,14 @@ def search_with_phrases(
     scored: Scored | None = None,
     constraints: Sequence[Constraint] = (),
     accepts: Callable[[tf.Tensor], tf.Tensor] | None = None,
+    chooser: Chooser | None = None,
 ) -> tuple[Results, tf.Tensor]:
     """The results, and `(B, N)`: whether each has all of its phrases.
 
     Most free translations already do, so only the other sentences are searched again, with banks.
     `accepts` may judge the free ones' `(B, N)` texts in our place. A sentence keeps its free
     translation where no other has the phrases, as when they are longer than its cap.
+    `chooser` makes the free ones, and may keep no state.
     """
 
     def texts_of(results: Results) -> tf.Tensor:
@@ -56,7 +58,7 @@ def search_with_phrases(
             num_results=num_results,
             scored=scored,
             constraints=constraints,
-            chooser=Banks(phrases, model.end_id, active=again),
+            chooser=Banks(phrases, model.end_id, active=again, plain=chooser or Likeliest()),
             rows=rows,
         )
 
@@ -141,10 +143,10 @@ class _Required(NamedTuple):
 
 
 class Banks:
-    """A chooser that ends no hypothesis before it has its phrases; unless `active`, a plain one."""
+    """A chooser that ends no hypothesis before it has its phrases; unless `active`, `plain`."""
 
-    def __init__(self, phrases: Phrases, end_id: int, active: tf.Tensor) -> None:
-        self._phrases, self._end_id, self._active = phrases, end_id, active
+    def __init__(self, phrases: Phrases, end_id: int, active: tf.Tensor, plain: Chooser) -> None:
+        self._phrases, self._end_id, self._active, self._plain = phrases, end_id, active, plain
 
     def initial_state(self, rows: tf.Tensor) -> _Progress:
         matched = tf.zeros_like(tf.gather(self._phrases.sizes, rows))
@@ -154,7 +156,7 @@ class Banks:
         self, step: Step, state: _Progress, following: tf.Tensor, count: tf.Tensor
     ) -> tuple[Choice, _Progress]:
         def plain() -> tuple[Choice, _Progress]:
-            choice = best_candidates(step.log_probs, following, count)
+            choice, _ = self._plain.choose(step, (), following, count)
             return choice, gather(state, tf.reshape(choice.parents, [-1]))
 
         return seldom(self._active, lambda: self._choose(step, state, following, count), plain)

@@ -20,3 +20,14 @@ class SearchOptions:
     max_length: int = _option(0, "The most pieces to write; 0 for the default.", (0, 2048))
     prefix: str = _option("", "What the translation must start with.")
     shortlist: bool = _option(False, "Score likely pieces only: faster, but a result may change.")
+
+
+@dataclasses.dataclass(frozen=True)
+class SamplingOptions:
+    """What a request for a sample may choose."""
+
+    max_length: int = _option(0, "The most pieces to write; 0 for the default.", (0, 2048))
+    temperature: float = _option(1.0, "Divides the logits; 0 takes the likeliest.", (0, 100))
+    top_k: int = _option(0, "Draw from this many likeliest pieces; 0 for all.", (0, 2**31 - 1))
+    top_p: float = _option(1.0, "Of those, from the fewest that hold this share.", (1e-6, 1))
+    seed: int = _option(0, "Fixes the sample of a text.", (2 - 2**31, 2**31 - 2))

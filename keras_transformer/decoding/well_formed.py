@@ -47,7 +47,8 @@ class WellFormed:
         # A piece of whole characters acts as its like in ASCII does.
         pieces = tokenizer.piece_bytes()
         acts_as = [piece[0] if len(piece) == 1 else 0 if piece else _NEVER for piece in pieces]
-        acts_as[tokenizer.end_id] = 0
+        if tokenizer.end_id is not None:
+            acts_as[tokenizer.end_id] = 0
         self._has_bytes = any(0x80 <= byte < _NEVER for byte in acts_as)
         self._acts_as = tf.cast(tf.constant([*acts_as, _NEVER], tf.uint8), tf.int32)
 

@@ -6,9 +6,64 @@ import keras
 import numpy as np
 
 from keras_transformer.errors import InputError
+from keras_transformer.exporting.contents import Kind
+from keras_transformer.models.adapters import Adapter, adapt
+from keras_transformer.models.protocol import HasSourceDim, Searchable
 from keras_transformer.text.tokenizer import Tokenizer
 
 _SPARE_IDS = 128  # T5 has as many; a matrix is also often rounded up to a multiple of 64
+
+
+def fitted(model: Any, tokenizer: Tokenizer, target_tokenizer: Tokenizer | None) -> Any:
+    """The model as `models.protocol` asks, if it can have been trained with these tokenizers."""
+    target = target_tokenizer or tokenizer
+    for part, kind in ((model, keras.Model), (tokenizer, Tokenizer), (target, Tokenizer)):
+        if not isinstance(part, kind):
+            raise InputError(
+                f"Expected a {kind.__name__}, but got a {type(part).__name__}. Give a Keras model "
+                "and then its tokenizer; `Tokenizer.from_keras` wraps a TextVectorization."
+            )
+    require_finite(model)
+    try:  # a missing start id is refused below, where it matters
+        decoded = adapt(
+            model, pad_id=target.pad_id, start_id=target.start_id or 0, end_id=target.end_id
+        )
+    except ValueError as error:
+        raise InputError(str(error)) from error
+
+    if kind_of(decoded) == "language model":
+        if target is not tokenizer:
+            raise InputError("This is a language model, so `target_tokenizer` has no use.")
+        require_size("model's", tokenizer, decoded.vocabulary_size)
+    else:
+        size = decoded.target_vocabulary_size or decoded.vocabulary_size
+        declares_two = decoded.target_vocabulary_size and not isinstance(decoded, Adapter)
+        if declares_two and target_tokenizer is None:
+            raise InputError(
+                "This model has a target vocabulary, so it needs `target_tokenizer`. If one "
+                "tokenizer serves both sides, give it twice."
+            )
+        if kind_of(decoded) == "translator":
+            require_size("source", tokenizer, decoded.vocabulary_size)
+        require_size("target", target, size)
+        require_start_and_end(target)
+    require_same_ids(decoded, target)
+    return decoded
+
+
+def kind_of(decoded: object) -> Kind:
+    if not isinstance(decoded, Searchable):
+        return "language model"
+    reads_features = isinstance(decoded, HasSourceDim) and decoded.source_dim is not None
+    return "model of features" if reads_features else "translator"
+
+
+def require_translator(kind: Kind) -> None:
+    if kind != "translator":
+        raise InputError(
+            f"This needs a translator, but the model is a {kind}. Call its SavedModel's `generate` "
+            "signature, or give the Keras model to `generate`."
+        )
 
 
 def require_tensorflow() -> None:
@@ -53,9 +108,10 @@ def require_start_and_end(tokenizer: Tokenizer) -> None:
 
 
 def require_same_ids(model: Any, tokenizer: Tokenizer) -> None:
+    """A language model may leave out any of them, and so may its tokenizer."""
     ours = model.pad_id, model.start_id, model.end_id
     theirs = tokenizer.pad_id, tokenizer.start_id, tokenizer.end_id
-    if ours != theirs:
+    if any(a != b and None not in (a, b) for a, b in zip(ours, theirs, strict=True)):
         raise InputError(
             f"The model's pad, start and end ids are {ours}, but the tokenizer's are {theirs}."
         )

@@ -7,19 +7,30 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer.decoding.options import SearchOptions
+from keras_transformer.decoding.options import SamplingOptions, SearchOptions
 from keras_transformer.decoding.shortlist import Lexicon
 from keras_transformer.exporting.alignment import align_words
-from keras_transformer.exporting.guards import checked, never_empty, no_longer, one_each, within
+from keras_transformer.exporting.contents import Kind
+from keras_transformer.exporting.drawing import Draws
+from keras_transformer.exporting.guards import (
+    checked,
+    never_empty,
+    no_longer,
+    one_each,
+    valid_options,
+    within,
+)
 from keras_transformer.exporting.sentence_model import SentenceModel
 from keras_transformer.exporting.signatures import (
     INPUTS,
     MAX_ALTERNATIVES,
     MAX_SEARCH_IDS,
     MAX_TEXT_BYTES,
+    Signature,
     specs,
+    traced,
 )
-from keras_transformer.text.answers import Found, Handling, as_they_are
+from keras_transformer.text.answers import Found, Handling, Translate, as_they_are
 from keras_transformer.text.facts import decide_prose
 from keras_transformer.text.pairs import sentence_pairs, whole_pairs, without_empty_targets
 from keras_transformer.text.prose import Prose
@@ -36,6 +47,8 @@ class TextGraph:
         prose: Whether texts are split into sentences, and have their spans pinned.
         handle: Makes a function of sentences into one of texts, as `prose` says.
     """
+
+    kind: Kind = "translator"
 
     def __init__(
         self,
@@ -55,27 +68,29 @@ class TextGraph:
         if self.prose:
             self.handle = Prose(*tokenizers, sentences.lengths(), sentences.attend)
 
-        # One trace of the search serves three signatures, which keeps the export small.
-        inputs = [tf.TensorSpec([None], tf.int32), *specs(INPUTS["translate"])]
+        functions: dict[str, Callable[..., Outputs]] = {"score": self.score, "align": self.align}
+        self.signatures = self.searching_signatures() | traced(functions)
+
+    def searching_signatures(self, text: tf.TensorSpec | None = None) -> dict[str, Signature]:
+        """One trace of the search serves these four, which keeps the export small."""
+        first, *options = specs(INPUTS["translate"])
+        draws = Draws(tf.TensorSpec([], tf.bool), *specs(INPUTS["generate"])[2:])
+        inputs = [tf.TensorSpec([None], tf.int32), draws, text or first, *options]
         self._search = tf.function(self._search_texts, input_signature=inputs, autograph=False)
         functions: dict[str, Callable[..., Outputs]] = {
             "serving_default": self.serving_default,
             "translate": self.translate,
             "alternatives": self.alternatives,
-            "score": self.score,
-            "align": self.align,
+            "generate": self.generate,
         }
-        self.signatures: dict[str, Callable[..., Outputs]] = {
-            name: tf.function(function, input_signature=specs(INPUTS[name]), autograph=False)
-            for name, function in functions.items()
-        }
+        return traced(functions, text)
 
     @property
     def has_attention(self) -> bool:
         return self.sentences.has_attention
 
     def serving_default(self, text: tf.Tensor) -> Outputs:
-        return _best(self._search([1], text, **_DEFAULTS))
+        return _best(self._search([1], Draws.none(), text, **_DEFAULTS))
 
     def translate(
         self,
@@ -87,13 +102,13 @@ class TextGraph:
         shortlist: tf.Tensor,
     ) -> Outputs:
         options = beam_size, length_penalty, max_length, prefix, shortlist
-        return _best(self._search([1], text, *options))
+        return _best(self._search([1], Draws.none(), text, *options))
 
     def alternatives(self, text: tf.Tensor, n: tf.Tensor) -> Outputs:
-        n = within("n", one_each("n", n, tf.size(text)), 1, MAX_ALTERNATIVES)
+        n = within("n", one_each("n", n, tf.shape(text)[0]), 1, MAX_ALTERNATIVES)
         options = _DEFAULTS | {"beam_size": tf.maximum(n, SearchOptions.beam_size)}
         # Different pieces can spell the same text, so the search finds more than are asked for.
-        found = self._search(2 * n, text, **options)
+        found = self._search(2 * n, Draws.none(), text, **options)
         most = tf.maximum(tf.reduce_max(n), 1)
         filled = tf.math.is_finite(found.score[:, :most]) & (tf.range(most) < n[:, None])
         blanks = Found("", tf.float32.min, False)
@@ -101,6 +116,21 @@ class TextGraph:
             name: tf.where(filled, values[:, :most], blank)
             for name, values, blank in zip(Found._fields, found, blanks, strict=True)
         }
+
+    def generate(
+        self,
+        text: tf.Tensor,
+        max_length: tf.Tensor,
+        temperature: tf.Tensor,
+        top_k: tf.Tensor,
+        top_p: tf.Tensor,
+        seed: tf.Tensor,
+    ) -> Outputs:
+        given = SamplingOptions(max_length, temperature, top_k, top_p, seed)
+        options = valid_options(given, tf.shape(text)[0])
+        limits = _DEFAULTS | {"beam_size": [1], "max_length": options.max_length}
+        best = _best(self._search([1], Draws.of(options), text, **limits))
+        return {"text": best["translation"], "truncated": best["truncated"]}
 
     def score(self, source: tf.Tensor, target: tf.Tensor) -> Outputs:
         source, target = _paired(source, target)
@@ -129,6 +159,7 @@ class TextGraph:
     def _search_texts(
         self,
         wanted: tf.Tensor,
+        draws: Draws,
         text: tf.Tensor,
         beam_size: tf.Tensor,
         length_penalty: tf.Tensor,
@@ -137,9 +168,9 @@ class TextGraph:
         shortlist: tf.Tensor,
     ) -> Found:
         """The `wanted` best answers for each text."""
-        count = tf.size(text)
+        count = tf.shape(text)[0]
         given = SearchOptions(beam_size, length_penalty, max_length, prefix, shortlist)
-        options = _valid(given, count)
+        options = valid_options(given, count)
         ids = tf.cast(options.max_length, tf.int64) * tf.cast(options.beam_size, tf.int64)
         message = (
             f"This search could hold over {MAX_SEARCH_IDS:,} pieces. Send fewer texts at once."
@@ -148,23 +179,14 @@ class TextGraph:
         translate = functools.partial(
             self.sentences.translate,
             options=options,
+            draws=draws,
             wanted=tf.broadcast_to(wanted, [count]),
             width=tf.maximum(tf.reduce_max(wanted), 1),
         )
-        text = no_longer("text", text, MAX_TEXT_BYTES)
-        return self.handle(text, no_longer("prefix", options.prefix, MAX_TEXT_BYTES), translate)
+        return self.answer(text, no_longer("prefix", options.prefix, MAX_TEXT_BYTES), translate)
 
-
-def _valid(options: SearchOptions, count: tf.Tensor) -> SearchOptions:
-    """Options that hold tensors, with a value in range for each of `count` texts."""
-    columns = {}
-    for field in dataclasses.fields(options):
-        values, limits = (
-            one_each(field.name, vars(options)[field.name], count),
-            field.metadata["range"],
-        )
-        columns[field.name] = within(field.name, values, *limits) if limits else values
-    return SearchOptions(**columns)
+    def answer(self, text: tf.Tensor, prefix: tf.Tensor, translate: Translate) -> Found:
+        return self.handle(no_longer("text", text, MAX_TEXT_BYTES), prefix, translate)
 
 
 def _paired(source: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,5 +1,6 @@
 """Refusing bad input inside the graph, so that the limits hold under any server."""
 
+import dataclasses
 from typing import Any
 
 import tensorflow as tf
@@ -21,6 +22,16 @@ def one_each(name: str, values: tf.Tensor, count: tf.Tensor) -> tf.Tensor:
     fits = (tf.size(values) == 1) | (tf.size(values) == count)
     message = f"`{name}` must hold one value, or one for each text."
     return tf.broadcast_to(checked(values, fits, message), [count])
+
+
+def valid_options(options: Any, count: tf.Tensor) -> Any:
+    """A dataclass of options as tensors, with a value in range for each of `count` texts."""
+    columns = {}
+    for field in dataclasses.fields(options):
+        values = one_each(field.name, vars(options)[field.name], count)
+        limits = field.metadata["range"]
+        columns[field.name] = within(field.name, values, *limits) if limits else values
+    return type(options)(**columns)
 
 
 def no_longer(name: str, texts: tf.Tensor, limit: int) -> tf.Tensor:

@@ -4,26 +4,29 @@ import uuid
 
 import tensorflow as tf
 
-from keras_transformer.models.base import TranslationModel
+from keras_transformer.models.protocol import OutputWeights, output_weights
 
 
 class OutputKernel(tf.saved_model.experimental.TrackableResource):
-    """A copy of the `(D, V)` kernel in `model.output_weights()`.
+    """A copy of the `(D, V)` kernel in `model.output_weights()`, or of nothing if it has none.
 
     A variable would be stored beside the embeddings that it repeats. Loaders fill a resource by
     calling `_initialize`, after they have restored the weights.
     """
 
-    def __init__(self, model: TranslationModel) -> None:
+    def __init__(self, model: object) -> None:
         super().__init__()
-        self._compute = lambda: model.output_weights()[0]
-        self._spec = tf.TensorSpec(model.output_rows()[0].shape[::-1], model.compute_dtype)
+        self._weights = lambda: output_weights(model)
+        self._compute = lambda: (output_weights(model) or [tf.zeros([0, 0])])[0]
+        self._spec = tf.TensorSpec.from_tensor(self._compute())
         self._name = f"output_kernel_{uuid.uuid4().hex}"  # a process may hold several models
         self.update()
 
-    def read(self) -> tf.Tensor:
+    def read(self) -> OutputWeights:
+        """`model.output_weights()`, with the copy in place of the kernel."""
         kernel = tf.raw_ops.ReadVariableOp(resource=self.resource_handle, dtype=self._spec.dtype)
-        return tf.ensure_shape(kernel, self._spec.shape)
+        weights = self._weights()
+        return weights and (tf.ensure_shape(kernel, self._spec.shape), *weights[1:])
 
     def update(self) -> None:
         """Call this after changing the model's weights."""

@@ -10,8 +10,10 @@ import tensorflow as tf
 from keras_transformer.decoding.shortlist import Lexicon
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import checks, contents
+from keras_transformer.exporting.features import FeatureGraph
 from keras_transformer.exporting.forks import require_own_process
 from keras_transformer.exporting.graph import TextGraph
+from keras_transformer.exporting.language import LanguageGraph
 from keras_transformer.exporting.warmup import write_warmup_requests
 from keras_transformer.files import atomic_folder, require_unused
 from keras_transformer.models.base import TranslationModel
@@ -31,6 +33,9 @@ def export(
     It loads with only `tensorflow` and `tensorflow_text` imported.
 
     Args:
+        model: Any Keras model from `(source_ids, target_ids)`, from `(features, target_ids)` or,
+            as a language model, from ids alone, to logits or probabilities.
+        tokenizer: For the sources and, without `target_tokenizer`, for the targets.
         target_tokenizer: For a model whose targets have a vocabulary of their own.
         prose: Whether the model translates sentences, so that texts are split, and their numbers
             and tags kept. By default, the tokenizers' facts decide.
@@ -66,11 +71,14 @@ def save(run: Run, path: Path, prose: bool | None = None) -> None:
     with atomic_folder(path) as draft:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, str(draft), graph.signatures, options)
-        write_warmup_requests(draft, graph.has_attention)
-        contents.write(draft, run, prose=graph.prose, has_attention=graph.has_attention)
+        working = [name for name in graph.signatures if graph.has_attention or name != "align"]
+        example = graph.example() if isinstance(graph, FeatureGraph) else None
+        write_warmup_requests(draft, working, example)
+        about = {"kind": graph.kind, "prose": graph.prose, "has_attention": graph.has_attention}
+        contents.write(draft, run, **about)
 
 
-def graph_of(run: Run, prose: bool | None = None) -> TextGraph:
+def graph_of(run: Run, prose: bool | None = None) -> Any:
     return graph_of_model(run.model, *run.vocabulary, prose)
 
 
@@ -80,21 +88,17 @@ def graph_of_model(
     target_tokenizer: Tokenizer | None = None,
     lexicon: Lexicon | None = None,
     prose: bool | None = None,
-) -> TextGraph:
+) -> TextGraph | LanguageGraph:
     """The functions that an export would hold, once the parts are known to fit together."""
     require_own_process()
-    model, target = in_float32(model), target_tokenizer or tokenizer
-    checks.require_finite(model)
-    if model.target_vocabulary_size and target_tokenizer is None:
-        raise InputError(
-            "This model has a target vocabulary, so it needs `target_tokenizer`. If one tokenizer "
-            "serves both sides, give it twice."
-        )
-    checks.require_size("source", tokenizer, model.vocabulary_size)
-    checks.require_size("target", target, model.target_vocabulary_size or model.vocabulary_size)
-    checks.require_start_and_end(target)
-    checks.require_same_ids(model, target)
-    return TextGraph(model, tokenizer, target_tokenizer, lexicon, prose)
+    decoded = checks.fitted(in_float32(model), tokenizer, target_tokenizer)
+    if (kind := checks.kind_of(decoded)) == "translator":
+        return TextGraph(decoded, tokenizer, target_tokenizer, lexicon, prose)
+    if prose:
+        raise InputError(f"`prose` is for a translator, but this is a {kind}.")
+    if kind == "model of features":
+        return FeatureGraph(decoded, target_tokenizer or tokenizer)
+    return LanguageGraph(decoded, tokenizer)
 
 
 def in_float32(model: keras.Model) -> keras.Model:

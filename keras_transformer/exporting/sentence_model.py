@@ -11,13 +11,19 @@ from keras_transformer.decoding.constrained import search_with_phrases
 from keras_transformer.decoding.options import SearchOptions
 from keras_transformer.decoding.phrases import Phrases
 from keras_transformer.decoding.prefixes import Prefixes
+from keras_transformer.decoding.sampling import Sampling
 from keras_transformer.decoding.search import Limits, Results, Scored, search
 from keras_transformer.decoding.shortlist import Lexicon, shortlisted_ids
+from keras_transformer.decoding.steps import Chooser
 from keras_transformer.decoding.well_formed import WellFormed
 from keras_transformer.exporting.batches import in_batches
+from keras_transformer.exporting.drawing import Draws, DrawsOrSearches, text_keys
 from keras_transformer.exporting.guards import checked
 from keras_transformer.exporting.output_kernel import OutputKernel
 from keras_transformer.exporting.signatures import MAX_INPUT_IDS, MAX_OUTPUT_IDS
+from keras_transformer.layers.kernels.attention import whole_matrices
+from keras_transformer.models import protocol
+from keras_transformer.models.adapters import Adapter
 from keras_transformer.text.answers import Found, Sentences
 from keras_transformer.text.clauses import Lengths
 from keras_transformer.text.required import Required
@@ -31,12 +37,18 @@ _STRINGS = tf.TensorSpec([None], tf.string)
 
 
 class SentenceModel:
+    tracing: Any = staticmethod(whole_matrices)  # no sentence is long enough to need chunks
+
     def __init__(
         self, model: Any, source: Tokenizer, target: Tokenizer, lexicon: Lexicon | None
     ) -> None:
         self.model, self.source, self.target, self.lexicon = model, source, target, lexicon
         self.output_kernel = OutputKernel(model)
-        self.limit = min(MAX_INPUT_IDS, model.max_positions or MAX_INPUT_IDS)
+        self.limit = min(MAX_INPUT_IDS, protocol.max_source_length(model) or MAX_INPUT_IDS)
+        self.target_limit = min(MAX_INPUT_IDS, protocol.max_positions(model) or MAX_INPUT_IDS)
+        # A model that reads its padding would answer differently beside a longer sentence.
+        self._shares_batches = not isinstance(model, Adapter) or model.ignores_padding
+        self._shares_batches |= bool(source.row_length)
         self._attention = tf.function(
             self._cross_attention, input_signature=[_STRINGS, _STRINGS], autograph=False
         )
@@ -50,19 +62,36 @@ class SentenceModel:
 
     def source_ids(self, name: str, sentences: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Padded ids, and how many each row has. Nothing is cut: too many are refused."""
-        return self._ids(name, self.source, self.source.tokenize(sentences, source=True))
+        ids = self.source.tokenize(sentences, source=True)
+        return self._ids(name, self.source, ids, self.limit)
 
     def target_ids(self, name: str, sentences: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        return self._ids(name, self.target, self.target.tokenize(sentences))
+        return self._ids(name, self.target, self.target.tokenize(sentences), self.target_limit)
+
+    def source_rows(self, ids: tf.Tensor, lengths: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
+        return _rows(ids, lengths, rows, min(self.source.row_length or 1, self.limit))
+
+    def keys(self, sources: tf.Tensor) -> tf.Tensor:
+        """A number for each source, so that one seed draws differently for each."""
+        return text_keys(sources)
 
     def default_caps(self, source_lengths: tf.Tensor) -> tf.Tensor:
         recorded = self.target.facts.longest_output or 0
         return tf.maximum(2 * source_lengths, recorded) + 10
 
+    def horizons(self, source_lengths: tf.Tensor) -> tf.Tensor:
+        """A length that outputs seldom pass."""
+        return 2 * source_lengths + 10
+
     def translate(
-        self, sentences: Sentences, options: SearchOptions, wanted: tf.Tensor, width: tf.Tensor
+        self,
+        sentences: Sentences,
+        options: SearchOptions,
+        draws: Draws,
+        wanted: tf.Tensor,
+        width: tf.Tensor,
     ) -> Found:
-        """`(N, width)` answers. `options` and `wanted`, the answers to find, are each text's."""
+        """`(N, width)` answers. `options`, `draws` and `wanted`, a count, are each text's."""
         source_ids, lengths = self.source_ids("text", sentences.source)
         prefixes = tf.cond(
             tf.reduce_all(sentences.prefix == ""),
@@ -82,19 +111,26 @@ class SentenceModel:
         chosen = max_lengths > 0
         caps = tf.where(chosen, max_lengths, self.default_caps(lengths))
         # A generous cap must not keep the search waiting on every sentence.
-        limits = Limits(beam_sizes, penalties, caps, tf.where(chosen, caps, 2 * lengths + 10))
+        limits = Limits(beam_sizes, penalties, caps, tf.where(chosen, caps, self.horizons(lengths)))
 
         def batch(rows: tf.Tensor) -> Found:
             rest = prefixes, sentences.required, limits, chosen, shortlist
             rest = tf.nest.map_structure(lambda x: x if x is None else tf.gather(x, rows), rest)
-            ids, scores = self._search(self._rows(source_ids, lengths, rows), *rest, width)
+            source = self.source_rows(source_ids, lengths, rows)
+
+            def sampling() -> Sampling:
+                keys = self.keys(tf.gather(sentences.source, rows))
+                return draws.sampling(tf.gather(sentences.row, rows), keys)
+
+            ids, scores = self._search(source, *rest, DrawsOrSearches(draws.on, sampling), width)
             texts = self.target.detokenize(tf.reshape(ids, [-1, tf.shape(ids)[2]]))
             capped = ~tf.reduce_any(ids == self.model.end_id, axis=2)
             return Found(tf.reshape(texts, tf.shape(scores)), scores, capped)
 
         empty = Found(*(tf.fill([0, width], value) for value in ("", 0.0, False)))
         costs = tf.maximum(caps, lengths) * beam_sizes
-        found = in_batches(batch, empty, lengths=lengths, costs=costs, budget=_SEARCH_BUDGET)
+        budget = _SEARCH_BUDGET * self._shares_batches
+        found = in_batches(batch, empty, lengths=lengths, costs=costs, budget=budget)
         unwanted = tf.range(width) >= wanted[:, None]  # or they would depend on the other texts
         return found._replace(score=tf.where(unwanted, -math.inf, found.score))
 
@@ -104,14 +140,17 @@ class SentenceModel:
         target_ids, target_lengths = self.target_ids("target", targets)
 
         def batch(rows: tf.Tensor) -> tf.Tensor:
-            labels = self._rows(target_ids, target_lengths, rows)
-            inputs = self._rows(source_ids, source_lengths, rows), self._decoder_inputs(labels)
-            logits = tf.cast(self.model(inputs), tf.float32)
+            labels = _rows(target_ids, target_lengths, rows)
+            source = self.source_rows(source_ids, source_lengths, rows)
+            inputs = source, self._decoder_inputs(labels)
+            with self.tracing():
+                logits = tf.cast(self.model(inputs), tf.float32)
             log_probs = tf.gather(tf.nn.log_softmax(logits), labels, batch_dims=2)
             return tf.reduce_sum(tf.where(labels != self.model.pad_id, log_probs, 0.0), axis=1)
 
         costs = tf.maximum(source_lengths, target_lengths)
-        return in_batches(batch, tf.zeros([0]), lengths=costs, costs=costs, budget=_SCORE_BUDGET)
+        budget = _SCORE_BUDGET * self._shares_batches
+        return in_batches(batch, tf.zeros([0]), lengths=costs, costs=costs, budget=budget)
 
     @functools.cached_property
     def has_attention(self) -> bool:
@@ -127,7 +166,7 @@ class SentenceModel:
         self, source_parts: tf.Tensor, target_parts: tf.Tensor
     ) -> tf.Tensor | None:
         source, target = (tf.strings.reduce_join(x)[None] for x in (source_parts, target_parts))
-        source_ids, _ = self.source_ids("source", source)
+        source_ids = self.source_rows(*self.source_ids("source", source), [0])
         labels = self.target.pad(self.target.with_end(self.target.tokenize(target)))
         labels = labels[:, : self.model.max_positions]  # a search may have run to the very last
         inputs = source_ids, self._decoder_inputs(labels)
@@ -148,6 +187,7 @@ class SentenceModel:
         limits: Limits,
         cap_is_chosen: tf.Tensor,
         shortlist: tf.Tensor,
+        chooser: Chooser,
         width: tf.Tensor,
     ) -> Results:
         prefixes = Prefixes(prefix, self.target)
@@ -162,11 +202,13 @@ class SentenceModel:
         limits = limits._replace(caps=caps, horizons=limits.horizons + owed)
 
         # Reading a variable costs as much as a small op, so read each once and not at every step.
-        with keras.StatelessScope([(w, tf.convert_to_tensor(w)) for w in self.model.weights]):
+        values = [(w, tf.convert_to_tensor(w)) for w in self.model.weights]
+        with keras.StatelessScope(values), self.tracing():
             scored = self._scored(source_ids, shortlist, prefix, extra_ids)
             common = {
                 "num_results": width,
                 "scored": scored,
+                "chooser": chooser,
                 "constraints": [prefixes, WellFormed(self.target, scored.ids)],
             }
             if required is None or phrases is None:
@@ -183,8 +225,7 @@ class SentenceModel:
         size = model.target_vocabulary_size or model.vocabulary_size
 
         def everything() -> Scored:
-            _, *bias = model.output_weights()
-            return Scored(tf.range(size), (self.output_kernel.read(), *bias))
+            return Scored(tf.range(size), self.output_kernel.read())
 
         if lexicon is None:
             message = "This model has no shortlist. `keras-transformer train` stores one."
@@ -199,11 +240,11 @@ class SentenceModel:
         return tf.cond(tf.reduce_all(wanted & (prefix == "")), shortlisted, everything)
 
     def _ids(
-        self, name: str, tokenizer: Tokenizer, ids: tf.RaggedTensor
+        self, name: str, tokenizer: Tokenizer, ids: tf.RaggedTensor, limit: int
     ) -> tuple[tf.Tensor, tf.Tensor]:
         lengths = tf.cast(ids.row_lengths(), tf.int32) + int(tokenizer.end_id is not None)
-        message = f"A `{name}` is over the limit of {self.limit} pieces. Split it up."
-        lengths = checked(lengths, lengths <= self.limit, message)
+        message = f"A `{name}` is over the limit of {limit} pieces. Split it up."
+        lengths = checked(lengths, lengths <= limit, message)
         with tf.control_dependencies([lengths]):
             ids = ids.with_flat_values(tf.identity(ids.flat_values))
         return tokenizer.pad(tokenizer.with_end(ids)), lengths
@@ -212,13 +253,13 @@ class SentenceModel:
         with tf.control_dependencies(self.target_ids("prefix", prefixes)):
             return tf.identity(prefixes)
 
-    def _rows(self, ids: tf.Tensor, lengths: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:
-        """Some rows of padded ids, with no more padding than they need."""
-        longest = tf.maximum(tf.reduce_max(tf.gather(lengths, rows)), self.source.row_length or 1)
-        return tf.gather(ids, rows)[:, :longest]
-
     def _decoder_inputs(self, labels: tf.Tensor) -> tf.Tensor:
         return tf.pad(labels[:, :-1], [[0, 0], [1, 0]], constant_values=self.model.start_id)
+
+
+def _rows(ids: tf.Tensor, lengths: tf.Tensor, rows: tf.Tensor, least: int = 1) -> tf.Tensor:
+    """Some rows of padded ids, with no more padding than they need."""
+    return tf.gather(ids, rows)[:, : tf.maximum(tf.reduce_max(tf.gather(lengths, rows)), least)]
 
 
 def _membership(

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.decoding.options import SearchOptions
+from keras_transformer.decoding.options import SamplingOptions, SearchOptions
 from keras_transformer.errors import InputError
 
 MAX_TEXT_BYTES = 2**20
@@ -18,17 +18,22 @@ MAX_ALTERNATIVES = 32
 MAX_SEARCH_IDS = 2**21  # `max_length` times `beam_size`, summed over one call
 
 _DTYPES = {int: tf.int32, float: tf.float32, str: tf.string, bool: tf.bool}
-_OPTIONS = {field.name: field for field in dataclasses.fields(SearchOptions)}
-MAX_OUTPUT_IDS: int = _OPTIONS["max_length"].metadata["range"][1]
+MAX_OUTPUT_IDS: int = SearchOptions.__dataclass_fields__["max_length"].metadata["range"][1]
+UNSIZED_OUTPUT_IDS = 256  # the default cap, where no source text suggests a length
+
+
+def _inputs(options: Any) -> dict[str, tf.DType]:
+    return {field.name: _DTYPES[type(field.default)] for field in dataclasses.fields(options)}
+
 
 # Every input is a vector with a value for each text, so that a server can merge requests.
 INPUTS: dict[str, dict[str, tf.DType]] = {
     "serving_default": {"text": tf.string},
-    "translate": {"text": tf.string}
-    | {name: _DTYPES[type(field.default)] for name, field in _OPTIONS.items()},
+    "translate": {"text": tf.string} | _inputs(SearchOptions),
     "alternatives": {"text": tf.string, "n": tf.int32},
     "score": {"source": tf.string, "target": tf.string},
     "align": {"source": tf.string, "target": tf.string},
+    "generate": {"text": tf.string} | _inputs(SamplingOptions),
 }
 
 Signature = Callable[..., dict[str, Any]]
@@ -36,6 +41,18 @@ Signature = Callable[..., dict[str, Any]]
 
 def specs(inputs: Mapping[str, tf.DType]) -> list[tf.TensorSpec]:
     return [tf.TensorSpec([None], dtype, name) for name, dtype in inputs.items()]
+
+
+def traced(
+    functions: Mapping[str, Signature], text: tf.TensorSpec | None = None
+) -> dict[str, Signature]:
+    """Each signature's function as a graph. `text` describes what stands in place of the texts."""
+
+    def trace(name: str) -> Signature:
+        first, *rest = specs(INPUTS[name])
+        return tf.function(functions[name], input_signature=[text or first, *rest], autograph=False)
+
+    return {name: trace(name) for name in functions}
 
 
 def call(

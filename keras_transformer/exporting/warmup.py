@@ -1,33 +1,38 @@
 """The requests that TF Serving runs before it reports a version ready."""
 
 import dataclasses
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow_serving.apis import prediction_log_pb2
 
-from keras_transformer.decoding.options import SearchOptions
+from keras_transformer.decoding.options import SamplingOptions, SearchOptions
 from keras_transformer.exporting.signatures import INPUTS
 
 WARMUP_FILE = Path("assets.extra", "tf_serving_warmup_requests")
-_TEXT = "A dog runs."
+_TEXT = "a"  # one failed request fails the whole load, and some models take very few pieces
+_VALUES = dataclasses.asdict(SearchOptions()) | dataclasses.asdict(SamplingOptions())
+_VALUES |= {"n": SearchOptions.beam_size, "max_length": 8}
 
 
-def warmup_requests(has_attention: bool) -> dict[str, dict[str, list[object]]]:
-    """A model without attention refuses "align", and one failed request fails the whole load."""
-    values = dataclasses.asdict(SearchOptions()) | {"n": SearchOptions.beam_size}
-    return {
-        signature: {name: [values.get(name, _TEXT)] for name in inputs}
-        for signature, inputs in INPUTS.items()
-        if has_attention or signature != "align"
-    }
+def warmup_requests(signatures: Iterable[str]) -> dict[str, dict[str, Any]]:
+    return {name: {key: [_VALUES.get(key, _TEXT)] for key in INPUTS[name]} for name in signatures}
 
 
-def write_warmup_requests(saved_model: Path, has_attention: bool) -> None:
+def write_warmup_requests(
+    saved_model: Path, signatures: Iterable[str], features: np.ndarray | None = None
+) -> None:
+    """`features` stand in for the text, for a model that reads those."""
     path = saved_model / WARMUP_FILE
     path.parent.mkdir()
     with tf.io.TFRecordWriter(str(path)) as writer:
-        for signature, inputs in warmup_requests(has_attention).items():
+        for signature, inputs in warmup_requests(signatures).items():
+            if features is not None:
+                del inputs["text"]
+                inputs["features"] = features
             log = prediction_log_pb2.PredictionLog()
             log.predict_log.request.model_spec.signature_name = signature
             for name, values in inputs.items():

@@ -5,6 +5,8 @@ import numpy as np
 from keras_transformer import runs
 from keras_transformer.decoding.beams import beam_search
 from keras_transformer.errors import InputError
+from keras_transformer.exporting import checks
+from keras_transformer.models import protocol
 from keras_transformer.plots.attention import AttentionMap
 from keras_transformer.plots.pieces import labelled
 
@@ -13,13 +15,16 @@ MAX_PIECES = 128
 
 def attention_maps(run: runs.Run, text: str) -> tuple[str, dict[str, AttentionMap]]:
     """The text's translation, and each kind of attention that the model used for it."""
-    model, (source_tokenizer, target_tokenizer) = run.model, run.vocabulary.tokenizers
+    source_tokenizer, target_tokenizer = run.vocabulary.tokenizers
+    model = checks.fitted(run.model, *run.vocabulary[:2])
+    checks.require_translator(checks.kind_of(model))
     if not text.strip():
         raise InputError("There is no text to plot.")
     source_ids = source_tokenizer.encode(text)
-    limit = min(MAX_PIECES, model.max_positions or MAX_PIECES)
+    limit = min(MAX_PIECES, protocol.max_source_length(model) or MAX_PIECES)
     if len(source_ids) > limit:
         raise InputError(f"The text has {len(source_ids):,} pieces, but a plot holds {limit}.")
+    source_ids += [source_tokenizer.pad_id] * ((source_tokenizer.row_length or 0) - len(source_ids))
     labels = beam_search(model, [source_ids])[0][0].numpy().tolist()
     target_ids = [model.start_id, *labels[:-1]]
     _, weights = model(
@@ -29,7 +34,13 @@ def attention_maps(run: runs.Run, text: str) -> tuple[str, dict[str, AttentionMa
     source = source_tokenizer, source_ids
     read, written = (target_tokenizer, target_ids), (target_tokenizer, labels)
     sides = {"cross": (written, source), "encoder": (source, source), "decoder": (read, read)}
-    maps = {k: labelled(np.concatenate(weights[k]), *sides[k]) for k in sides if weights.get(k)}
+    maps = {
+        kind: labelled(
+            np.concatenate(weights[kind])[..., : len(rows[1]), : len(keys[1])], rows, keys
+        )
+        for kind, (rows, keys) in sides.items()
+        if weights.get(kind)
+    }
     if not maps:
         raise InputError("This model has no attention to plot.")
     return target_tokenizer.decode(labels), maps

@@ -90,7 +90,7 @@ def _state(path: Path) -> object:
 def _warm_version(path: Path) -> Version:
     graph = loading.LoadedModel(path)
     runner = Runner(graph)
-    for signature, inputs in warmup_requests(has_attention=True).items():
+    for signature, inputs in warmup_requests(graph.signatures).items():
         try:
             signatures.call(graph.signatures, signature, inputs)
         except Exception as error:  # a damaged graph can raise almost anything

@@ -112,7 +112,7 @@ class KerasWords(tf.Module):
         self.start_id, self.end_id = self._find("start", start), self._find("end", end)
         self.row_length: int | None = config["output_sequence_length"]
         self._standardize, self._split = config["standardize"], config["split"]
-        self._separator = "" if self._split == "character" else " "
+        self.separator = "" if self._split == "character" else " "
         # A copy that cuts nothing, and that stays as it is if the original is adapted again.
         self._layer = keras.layers.TextVectorization(
             standardize=self._standardize, split=self._split, vocabulary=list(self._words[2:])
@@ -125,7 +125,7 @@ class KerasWords(tf.Module):
     def join(self, ids: tf.RaggedTensor) -> tf.Tensor:
         words = tf.gather(tf.constant(self.spellings()), ids)
         texts = tf.strings.reduce_join(words, axis=1)
-        return tf.strings.strip(texts) if self._separator else texts
+        return tf.strings.strip(texts) if self.separator else texts
 
     def names(self) -> list[str]:
         return list(self._words)
@@ -133,7 +133,7 @@ class KerasWords(tf.Module):
     def spellings(self) -> list[bytes]:
         special = self.pad_id, self.unknown_id, self.start_id, self.end_id
         return [
-            b"" if index in special else (self._separator + word).encode()
+            b"" if index in special else (self.separator + word).encode()
             for index, word in enumerate(self._words)
         ]
 

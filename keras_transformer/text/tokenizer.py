@@ -107,6 +107,11 @@ class Tokenizer(keras.layers.Layer):
         return isinstance(self.pieces, KerasWords)
 
     @property
+    def separates_words(self) -> bool:
+        """Whether a word's first piece brings its space, so that one at a text's end has no id."""
+        return not isinstance(self.pieces, KerasWords) or bool(self.pieces.separator)
+
+    @property
     def model(self) -> bytes:
         """The SentencePiece model alone, without the prefix and the facts."""
         if not isinstance(self.pieces, SentencePieces):

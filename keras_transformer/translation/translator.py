@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 from keras_transformer import runs
 from keras_transformer.decoding.options import SearchOptions
 from keras_transformer.errors import InputError
-from keras_transformer.exporting import saved_model
+from keras_transformer.exporting import checks, saved_model
 from keras_transformer.exporting.forks import require_own_process
 from keras_transformer.exporting.signatures import MAX_ALTERNATIVES
 from keras_transformer.text.inputs import each_text
@@ -41,6 +41,7 @@ class Translator:
     def __init__(
         self, graph: Any, prose: bool | None = None, refresh: Callable[[], None] = lambda: None
     ) -> None:
+        checks.require_translator(graph.kind)
         self._runner, self._refresh = Runner(graph, prose), refresh
 
     @classmethod

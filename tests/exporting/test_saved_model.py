@@ -7,8 +7,6 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import tensorflow as tf
-from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
-from tensorflow_serving.apis.prediction_log_pb2 import PredictionLog
 
 from keras_transformer import Tokenizer, beam_search, export, runs
 from keras_transformer.errors import InputError
@@ -16,6 +14,7 @@ from keras_transformer.exporting import checks, saved_model
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from keras_transformer.server.versions import Versions
 from keras_transformer.translation import loading
+from tests.exporting.stock import served
 from tests.helpers import SMALL, python
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*were cut")
@@ -31,47 +30,13 @@ print(json.dumps([[text.decode() for text in answer["translation"].numpy()] for 
 
 
 def check_export(path, model, expected):
-    """What TF Serving needs of a SavedModel, as far as that can be told without it."""
-    stored = tf.train.list_variables(str(path / "variables" / "variables"))
-    assert sum(np.prod(shape) for _, shape in stored) == pytest.approx(
-        model.count_params(), rel=0.01
-    )
-
-    meta = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0]
-    functions = meta.graph_def.library.function
-    operations = {node.op for function in functions for node in function.node_def}
-    assert not [op for op in operations if any(word in op for word in ("Xla", "PyFunc", "Cudnn"))]
-    assert not [f for f in functions if "_XlaMustCompile" in f.attr and f.attr["_XlaMustCompile"].b]
-    for name, signature in meta.signature_def.items():
-        for output in signature.outputs.values() if not name.startswith("__") else ():
-            assert output.tensor_shape.dim[0].size == -1
-            assert tf.as_dtype(output.dtype) in (tf.string, tf.float32, tf.int32, tf.bool)
-
-    # The graph loader is the one that the server uses. The warm-up requests must run in it.
-    with tf.compat.v1.Session(graph=tf.Graph()) as session:
-        signatures = tf.compat.v1.saved_model.load(session, ["serve"], str(path)).signature_def
-
-        def run(name, inputs):
-            feeds = {signatures[name].inputs[key].name: value for key, value in inputs.items()}
-            assert len(feeds) == len(signatures[name].inputs)
-            return session.run(
-                {key: out.name for key, out in signatures[name].outputs.items()}, feeds
-            )
-
-        answer = run("serving_default", {"text": TEXTS})
-        assert set(answer) == {"translation", "score", "truncated"}
-        assert [text.decode() for text in answer["translation"]] == expected
-        assert len(run("serving_default", {"text": np.array([], object)})["score"]) == 0
-        for record in tf.compat.v1.io.tf_record_iterator(
-            str(path / "assets.extra" / "tf_serving_warmup_requests")
-        ):
-            request = PredictionLog.FromString(record).predict_log.request
-            run(
-                request.model_spec.signature_name,
-                {k: tf.make_ndarray(v) for k, v in request.inputs.items()},
-            )
-        with pytest.raises(tf.errors.InvalidArgumentError, match="`n` must be"):
-            run("alternatives", {"text": TEXTS, "n": [0]})
+    run = served(path, model)
+    answer = run("serving_default", text=TEXTS)
+    assert set(answer) == {"translation", "score", "truncated"}
+    assert answer["translation"] == expected
+    assert run("serving_default", text=np.array([], object))["score"] == []
+    with pytest.raises(tf.errors.InvalidArgumentError, match="`n` must be"):
+        run("alternatives", text=TEXTS, n=[0])
 
 
 def test_a_runs_export_is_complete(demo_run, translator, tmp_path):
