@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from keras_transformer.server.batching import SMALL_REQUEST, Batcher
 from keras_transformer.server.protocol import Refusal
-from keras_transformer.translation.batches import Row, cost
+from keras_transformer.translation.batches import Row
 from keras_transformer.translation.plans import Plan
 from keras_transformer.translation.runner import Runner
 
@@ -28,12 +28,12 @@ class Admission:
         self.total = 0  # the cost of the requests that are in progress
 
     async def answer(self, runner: Runner, signature: str, rows: list[Row]) -> list[Row]:
-        estimate = sum(cost(signature, row) for row in rows)
+        estimate = sum(runner.cost(signature, row) for row in rows)
         step = _at_once if estimate <= SMALL_REQUEST else asyncio.to_thread
 
         def plan_of(rows: list[Row]) -> tuple[Plan, list[int]]:
             plan = runner.plan(signature, rows)
-            return plan, [cost(signature, row) for row in plan.rows]
+            return plan, [runner.cost(signature, row) for row in plan.rows]
 
         plans, costs, total = [], [], 0
         for part in _slices(rows):

@@ -147,9 +147,9 @@ def make_app(
         text = page.replace("data-about", about + " data-needs-key" * (keys is not None), 1)
         return HTMLResponse(text, headers={"Content-Security-Policy": _PAGE_POLICY})
 
+    bodies: list[type[BaseModel]] = [*forms, sentences.Whole]
     _, schemas = models_json_schema(
-        [(form, "validation") for form in [*forms, sentences.Whole]],
-        ref_template="#/components/schemas/{model}",
+        [(body, "validation") for body in bodies], ref_template="#/components/schemas/{model}"
     )
     app.openapi()["components"]["schemas"] |= schemas["$defs"]
     return app

@@ -12,7 +12,7 @@ import pydantic
 import tensorflow as tf
 from pydantic import BaseModel, BeforeValidator, Field, create_model
 
-from keras_transformer.decoding.options import SearchOptions
+from keras_transformer.decoding.options import SamplingOptions, SearchOptions
 from keras_transformer.exporting.signatures import INPUTS, MAX_ALTERNATIVES
 from keras_transformer.translation.batches import Row
 
@@ -21,7 +21,8 @@ MAX_TEXTS = 1024
 MAX_INPUT_BYTES = 32_768  # in one text
 
 # The graph checks these too, but a value that it refuses costs a whole batch a second run.
-_RANGES = {field.name: field.metadata["range"] for field in dataclasses.fields(SearchOptions)}
+_OPTIONS = dataclasses.fields(SearchOptions) + dataclasses.fields(SamplingOptions)
+_RANGES = {field.name: field.metadata["range"] for field in _OPTIONS}
 _RANGES["n"] = 1, MAX_ALTERNATIVES
 # What the graph pads its matrices with, by the kind of NumPy type.
 _PADDING = {"O": "", "i": -1, "f": float(np.finfo(np.float32).min), "b": False}
@@ -78,7 +79,7 @@ def request_models(signature: str) -> dict[str, type[BaseModel]]:
         "instances": _list_of(_or_bare(instance, values)),
         "inputs": _or_bare(create_model(f"{signature}_columns", **columns), columns),
     }
-    name = (str, signature) if signature == "serving_default" else Literal[signature]
+    name: Any = (str, signature) if signature == "serving_default" else Literal[signature]
     return {
         key: create_model(f"{signature}_with_{key}", signature_name=name, **{key: form})
         for key, form in forms.items()
@@ -88,7 +89,7 @@ def request_models(signature: str) -> dict[str, type[BaseModel]]:
 def _value(name: str, dtype: tf.DType) -> Any:
     if dtype in (tf.string, tf.bool):
         return Text if dtype == tf.string else pydantic.StrictBool
-    low, high = _RANGES.get(name) or (dtype.min, dtype.max)
+    low, high = _RANGES[name]
     number = int if dtype.is_integer else float
     return Annotated[number, Field(strict=True, ge=number(low), le=number(high))]
 

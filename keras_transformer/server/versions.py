@@ -88,6 +88,10 @@ def _state(path: Path) -> object:
 
 
 def _warm_version(path: Path) -> Version:
+    if contents.read_description(path).kind == "model of features":
+        raise InputError(
+            f"This server takes only text, but the model in {path} takes floats. Use TF Serving."
+        )
     graph = loading.LoadedModel(path)
     runner = Runner(graph)
     for signature, inputs in warmup_requests(graph.signatures).items():

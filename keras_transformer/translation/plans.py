@@ -68,10 +68,13 @@ def joined(request: Row, layout: Layout, results: list[Row]) -> Row:
     """A text's answer from its sentences', as the graph puts it together."""
     if "n" in request:
         return _alternatives(layout, results, request["n"])
+    truncated = np.bool_(any(result["truncated"] for result in results))
+    if "seed" in request:
+        return {"text": layout.join([result["text"] for result in results]), "truncated": truncated}
     return {
         "translation": layout.join([result["translation"] for result in results]),
         "score": np.float32(sum(result["score"] for result in results)),
-        "truncated": np.bool_(any(result["truncated"] for result in results)),
+        "truncated": truncated,
     }
 
 
@@ -87,8 +90,9 @@ def _alternatives(layout: Layout, results: list[Row], n: int) -> Row:
     found = Found(tf.constant(texts, tf.string), tf.constant(scores), tf.constant(truncated))
     texts, (scores,), (truncated,) = map(np.array, combine(found, np.zeros(len(texts), "i"), 1))
     filled = np.isfinite(scores)
+    whole = np.array([layout.join(column.tolist()) for column in texts.T], "O")
     return {
-        "translation": np.where(filled, np.array([*map(layout.join, texts.T)], object), b""),
+        "translation": np.where(filled, whole, b""),
         "score": np.where(filled, scores, np.float32(tf.float32.min)),
         "truncated": filled & truncated,
         "count": filled.sum(),

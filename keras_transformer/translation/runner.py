@@ -3,7 +3,8 @@
 from typing import Any
 
 from keras_transformer.errors import InputError
-from keras_transformer.translation.batches import BATCH_SIZE, Row, run_batch, run_batches
+from keras_transformer.exporting.signatures import UNSIZED_OUTPUT_IDS
+from keras_transformer.translation.batches import BATCH_SIZE, Row, cost, run_batch, run_batches
 from keras_transformer.translation.older import plan_for_older
 from keras_transformer.translation.plans import Plan, plan_translation
 
@@ -30,7 +31,7 @@ class Runner:
         plan = self.plan(signature, rows)
         return plan.assemble(run_batches(self._graph.signatures, signature, plan.rows, batch_size))
 
-    # The server takes these two steps itself, and merges requests between them.
+    # The server takes these steps itself, and merges requests between them.
 
     def plan(self, signature: str, rows: list[Row]) -> Plan:
         """The rows to run for a request, which are mostly its sentences."""
@@ -38,8 +39,14 @@ class Runner:
             return Plan(rows)
         if self.is_older:
             return plan_for_older(signature, rows)
-        splits = signature in ("serving_default", "translate", "alternatives")
-        return plan_translation(rows) if splits else Plan(rows)
+        return plan_translation(rows) if "text" in rows[0] else Plan(rows)
+
+    def cost(self, signature: str, row: Row) -> int:
+        if self._graph.kind == "language model":  # its output's length is not its input's
+            return cost(
+                "generate", row | {"max_length": row.get("max_length") or UNSIZED_OUTPUT_IDS}
+            )
+        return cost(signature, row)
 
     def run_batch(self, signature: str, rows: list[Row]) -> list[Row]:
         return run_batch(self._graph.signatures, signature, rows)

@@ -12,6 +12,7 @@ import pytest
 from keras_transformer.exporting.signatures import INPUTS
 from keras_transformer.server import app, running
 from keras_transformer.server.versions import Version
+from keras_transformer.translation.batches import cost
 from keras_transformer.translation.plans import Plan
 from tests.helpers import COMMAND
 
@@ -38,7 +39,7 @@ def answer(text):
 class Echo:
     """In place of a model: it shouts. A text with "slow" in it waits until `released` is set."""
 
-    prose = True
+    prose, cost = True, staticmethod(cost)
 
     def __init__(self):
         self.released, self.batches = threading.Event(), []

@@ -42,14 +42,26 @@ def test_unpadded_base64_and_extra_columns_are_taken_as_by_tf_serving(client):
         assert client.post(PREDICT, json={"inputs": inputs}).json() == expected
 
 
-def test_a_long_text_gets_the_graphs_own_answers(client, demo_run, unseen):
+@pytest.fixture(scope="module")
+def graph(demo_run):
+    return loading.LoadedModel(loading.require(demo_run))
+
+
+def test_a_long_text_gets_the_graphs_own_answers(client, graph, unseen):
     text = "\n\n".join(example.source for example in unseen[:12])
-    graph = loading.LoadedModel(loading.require(demo_run))
     expected = call(graph.signatures, "alternatives", {"text": [text], "n": [3]})
     body = {"signature_name": "alternatives", "instances": [{"text": text, "n": 3}]}
     (found,) = client.post(PREDICT, json=body).json()["predictions"]
     assert found["translation"] == [each.decode() for each in expected["translation"][0]]
     assert found["score"] == pytest.approx(expected["score"][0], abs=1e-4)
+
+
+def test_a_long_text_gets_the_graphs_own_sample(client, graph, unseen):
+    inputs = {"text": ["\n".join(example.source for example in unseen[:12])], "max_length": [0]}
+    inputs |= {"temperature": [2.0], "top_k": [0], "top_p": [1.0], "seed": [5]}
+    (expected,) = call(graph.signatures, "generate", inputs)["text"]
+    found = client.post(PREDICT, json={"signature_name": "generate", "inputs": inputs}).json()
+    assert found["outputs"]["text"] == [expected.decode()]
 
 
 def test_sentences_are_given_by_their_offsets_in_code_points(client):
