@@ -7,7 +7,6 @@ Exports and translations are kept in .work/text/, so delete that after changing 
 import argparse
 import gettext
 import gzip
-import hashlib
 import json
 import random
 import re
@@ -38,6 +37,7 @@ BLOCKS = {"li", "ul", "p"}
 PLACEHOLDER = re.compile(r"%(?:\d+\$)?[-+#0']*[\d*]*(?:\.[\d*]+)?(?:hh|ll|[hlLjzt])?[diouxXfgscp]")
 CATALOGUES = [Path(f"/usr/share/locale/de/LC_MESSAGES/{name}.mo") for name in ("git", "coreutils")]
 UNKNOWN = "⁇"
+TURN = 192  # sentences
 
 
 def paragraphs():
@@ -73,24 +73,29 @@ def terms():
     rows = read("wmt/terms.jsonl.gz")
     sources, references = column(rows, "source"), column(rows, "reference")
     marked = [Glossary(row["terms"]).mark([row["source"]])[0] for row in rows]
-    model, table = translator(True), []
-    model.translate(sources[:2])
+    runner, sides = Runner(loaded(True)), {"With the glossary": marked, "Without": sources}
+    runner.run("serving_default", [{"text": marked[0]}])
 
     def timed(texts):
+        """Each translation, with an equal share of the CPU seconds."""
         start = time.process_time()
-        inputs = [{"text": text} for text in texts]
-        results = Runner(loaded(True)).run("serving_default", inputs)
-        return [row["translation"].decode() for row in results], time.process_time() - start
+        results = runner.run("serving_default", [{"text": text} for text in texts])
+        share = (time.process_time() - start) / len(texts)
+        return [(row["translation"].decode(), share) for row in results]
 
-    for name, texts in {"With the glossary": marked, "Without": sources}.items():
-        found, seconds = kept("terms", texts, timed)
+    for end in range(TURN, len(rows), TURN):  # by turns, so that drift hits both alike
+        for name, texts in sides.items():
+            kept(name, texts[:end], timed)
+    table = []
+    for name, texts in sides.items():
+        found, shares = zip(*kept(name, texts, timed), strict=True)
         used = [
             bool(re.search(rf"(?<!\w){re.escape(term)}(?!\w)", text))
             for row, text in zip(rows, found, strict=True)
             for term in row["terms"].values()
         ]
         table.append(
-            [name, f"{statistics.mean(used):.1%}", bleu(found, references), f"{seconds:.0f}"]
+            [name, f"{statistics.mean(used):.1%}", bleu(found, references), f"{sum(shares):.0f}"]
         )
     harness.table([f"{len(rows)} sentences", "Terms used", "BLEU", "CPU seconds"], table)
 
@@ -248,11 +253,13 @@ def translated(kind, texts):
 
 
 def kept(name, texts, translate):
-    """`translate(texts)`, from an earlier run if there was one."""
-    path = work() / f"{name}-{hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:16]}.json"
-    if not path.exists():
-        path.write_text(json.dumps(translate(texts)))
-    return json.loads(path.read_text())
+    """`translate(texts)`. Only the texts that no earlier run has translated are searched."""
+    path = work() / f"{name}.json"
+    known = json.loads(path.read_text()) if path.exists() else {}
+    if new := [text for text in dict.fromkeys(texts) if text not in known]:
+        known |= zip(new, translate(new), strict=True)
+        path.write_text(json.dumps(known))
+    return [known[text] for text in texts]
 
 
 def work():
