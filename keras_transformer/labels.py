@@ -6,11 +6,11 @@ import numpy as np
 from keras import ops
 
 from keras_transformer import backends, internals
-from keras_transformer._common import NEVER_BELOW, Tensor
+from keras_transformer._common import Tensor
 from keras_transformer.backends import checked
+from keras_transformer.cross_entropy import cross_entropy
 
 IgnoreClass = int | str | None
-
 
 _SMALLEST_PROBABILITY = 1e-37  # near the end of float32's range
 _FEW_CLASSES = 1024
@@ -138,17 +138,6 @@ def surprise(batch: Labelled, from_logits: bool, smoothing: float = 0.0) -> Tens
             "`from_logits=False`.",
         )
     return ops.where(batch.real > 0, losses, 0.0)
-
-
-def cross_entropy(labels: Tensor, logits: Tensor, smoothing: float = 0.0) -> Tensor:
-    """Each token's loss, from labels `(N,)` and logits `(N, V)`."""
-    expected = ops.take_along_axis(logits, ops.cast(labels, "int32")[:, None], axis=1)[:, 0]
-    if smoothing:
-        possible = logits > NEVER_BELOW
-        total = ops.sum(ops.where(possible, logits, 0.0), axis=1)
-        mean = total / ops.sum(ops.cast(possible, logits.dtype), axis=1)
-        expected = (1 - smoothing) * expected + smoothing * mean
-    return ops.logsumexp(logits, axis=1) - expected
 
 
 def _logarithms(probabilities: Tensor) -> Tensor:

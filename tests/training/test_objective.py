@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from keras_transformer._common import RULED_OUT
-from keras_transformer.labels import cross_entropy
+from keras_transformer.cross_entropy import cross_entropy
 from keras_transformer.training.objective import token_losses
 from keras_transformer.training.sampled_softmax import SoftmaxSample
 from tests.helpers import close, normal

@@ -1,0 +1,64 @@
+"""Cross-entropy with label smoothing: its definition, and a cheaper way for a large vocabulary."""
+
+from collections.abc import Callable
+
+from keras import ops
+
+from keras_transformer import backends
+from keras_transformer._common import NEVER_BELOW, Tensor
+
+
+def cross_entropy(labels: Tensor, logits: Tensor, smoothing: float = 0.0) -> Tensor:
+    """Each token's loss, from labels `(N,)` and logits `(N, V)`."""
+    labels = ops.cast(labels, "int32")
+    if backends.name() == "tensorflow" and not backends.has_value(logits):
+        return _with_own_slope(labels, logits, smoothing)
+    return _losses(labels, logits, smoothing, _mean_of_possible(logits)[0] if smoothing else None)
+
+
+def _losses(labels: Tensor, logits: Tensor, smoothing: float, mean: Tensor | None) -> Tensor:
+    expected = ops.take_along_axis(logits, labels[:, None], axis=1)[:, 0]
+    if smoothing:
+        expected = (1 - smoothing) * expected + smoothing * mean
+    return ops.logsumexp(logits, axis=1) - expected
+
+
+def _mean_of_possible(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Each row's mean over the classes that are not ruled out, and their number."""
+    possible = logits > NEVER_BELOW
+    count = ops.sum(ops.cast(possible, logits.dtype), axis=1)
+    return ops.sum(ops.where(possible, logits, 0.0), axis=1) / count, count
+
+
+def _with_own_slope(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
+    """The same losses, whose slope is written out: `softmax(logits) - smoothed target`.
+
+    The logits are a step's largest tensor. Differentiating the definition makes six more of that
+    size, and this makes one.
+    """
+
+    @ops.custom_gradient
+    def losses(logits: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        mean, count = _usual_mean(logits) if smoothing else (None, None)
+
+        def slope(upstream: Tensor) -> Tensor:
+            # A second derivative needs this sum made again. The graph's optimiser merges the two.
+            softmax = ops.exp(logits - ops.logsumexp(logits, axis=1)[:, None])
+            slopes = softmax * upstream[:, None]
+            if smoothing:
+                shares = (smoothing * upstream / count)[:, None]
+                slopes = ops.where(logits <= NEVER_BELOW, 0.0, slopes - shares)
+            places = ops.stack([ops.arange(ops.shape(labels)[0], dtype="int32"), labels], axis=1)
+            return ops.scatter_update(slopes, places, (smoothing - 1) * upstream, reduction="add")
+
+        return _losses(labels, logits, smoothing, mean), slope
+
+    return losses(logits)
+
+
+def _usual_mean(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """`_mean_of_possible`, without its passes where nothing is ruled out."""
+    logits = ops.stop_gradient(logits)
+    mean = ops.mean(logits, axis=1)
+    usual = mean, ops.full_like(mean, logits.shape[1])
+    return ops.cond(ops.min(logits) > NEVER_BELOW, lambda: usual, lambda: _mean_of_possible(logits))
