@@ -15,6 +15,7 @@ from keras_transformer.data.batches import Batches
 from keras_transformer.data.shards import Pair, Shards
 from keras_transformer.errors import InputError, TemporaryError
 from keras_transformer.exporting import saved_model
+from keras_transformer.layers.kernels.chunks import CHUNK_SIZE
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.progress import notice
 from keras_transformer.runs import Run, RunFolder, Vocabulary
@@ -190,6 +191,7 @@ def make_trainer(
         label_smoothing=recipe.label_smoothing,
         consistency_weight=recipe.consistency_weight,
         sampler=_sampler(recipe, model, shards, replicas * passes),
+        short_rows=max(shard.row_length for shard in shards.shards) <= CHUNK_SIZE,
     )
     return trainer, batches
 

@@ -1,11 +1,13 @@
 """The model that `fit` runs: one exact update from a batch, however the batch is split up."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import keras
 import tensorflow as tf
 
 from keras_transformer.data.batches import Batch
+from keras_transformer.layers.kernels.attention import whole_matrices
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.training.objective import token_losses
 from keras_transformer.training.sampled_softmax import SoftmaxSampler
@@ -22,6 +24,8 @@ class Trainer(keras.Model):
     Create this outside the strategy's scope, and the model and optimiser inside. Keras then does
     not see the strategy, which avoids its faults with several workers (it averages their inputs
     while building, and cannot reduce scalar logs) and keeps XLA on.
+
+    `short_rows` promises that no row is too long for attention's whole matrix.
     """
 
     train_function: Any
@@ -36,10 +40,11 @@ class Trainer(keras.Model):
         label_smoothing: float = 0.1,
         consistency_weight: float = 0.0,
         sampler: SoftmaxSampler | None = None,
+        short_rows: bool = False,
     ) -> None:
         super().__init__(dtype=model.dtype_policy)
         self.model, self.strategy = model, strategy
-        self.passes, self.sampler = passes, sampler
+        self.passes, self.sampler, self.short_rows = passes, sampler, short_rows
         self.label_smoothing, self.consistency_weight = label_smoothing, consistency_weight
         self.built = True
         self.compile(optimizer, auto_scale_loss=False)
@@ -47,7 +52,8 @@ class Trainer(keras.Model):
 
     def call(self, inputs: Any, training: bool | None = None) -> tf.Tensor:
         """The decoder's outputs, `(tokens, D)`. Keras passes `training` down to the layers."""
-        outputs, _ = self.model.decoder_outputs(inputs)
+        with whole_matrices() if self.short_rows else nullcontext():
+            outputs, _ = self.model.decoder_outputs(inputs)
         return tf.reshape(outputs, [-1, outputs.shape[-1]])
 
     def make_train_function(self, force: bool = False) -> None:
