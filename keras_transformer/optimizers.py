@@ -59,11 +59,10 @@ class _Rules(OptimizerHooks):
     """Weight decay is for matrices alone, and clipping is of the whole batch's gradient."""
 
     def clipped(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
-        count = replicas.count()
-        if count == 1 or not (self.clipnorm or self.global_clipnorm or self.clipvalue):
-            return super().clipped(gradients)
+        if not (self.clipnorm or self.global_clipnorm or self.clipvalue):
+            return gradients
         whole = super().clipped(replicas.totals(gradients))
-        return [gradient / count for gradient in whole]  # Keras will sum them again
+        return [gradient / replicas.count() for gradient in whole]  # Keras will sum them again
 
     def decays(self, variable: keras.Variable) -> bool:
         return len(variable.shape) >= 2

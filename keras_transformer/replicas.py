@@ -27,8 +27,13 @@ def mean(value: Tensor) -> Tensor:
 
 
 def totals(gradients: Sequence[Tensor]) -> list[Tensor]:
-    """Each gradient's sum over the replicas, in a replica's step. Slices are made dense."""
+    """Each gradient's sum over the replicas, in a replica's step.
+
+    An embedding's slices are summed too: their norm is not the gradient's where an id is repeated.
+    """
+    if keras.backend.backend() != "tensorflow":
+        return list(gradients)
     import tensorflow as tf
 
     dense = [tf.convert_to_tensor(gradient) for gradient in gradients]
-    return list(tf.distribute.get_replica_context().all_reduce("sum", dense))
+    return dense if count() == 1 else tf.distribute.get_replica_context().all_reduce("sum", dense)
