@@ -31,16 +31,17 @@ if job["command_line"] or job.get("tuned"):
 vocabulary = runs.RunFolder(Path(job["run"])).read_vocabulary()
 pairs, by_hand = multi30k.read(Path(job["data"]), "train"), job.get("by_hand", False)
 shards = Shards(pairs, vocabulary.tokenizers, packed=not by_hand, max_length=256)
-batches, adam = Batches(shards, 2240, seed=0), keras.optimizers.Adam(1e-4)
 if job["command_line"]:
     settings = resolve(job["preset"], {"batch_tokens": 2240})
     model, batches = make_trainer(settings, vocabulary, None, shards, find_cluster())
-elif by_hand:
-    model = functional_model(**job["shape"])
-    model.compile(adam, LabelSmoothingLoss(), jit_compile=True)
 else:
-    model = Transformer.from_preset(job["preset"], 8000)
-    model.compile(adam, LabelSmoothingLoss())
+    batches = Batches(shards, 2240, seed=0)
+    model = (
+        functional_model(**job["shape"])
+        if by_hand
+        else Transformer.from_preset(job["preset"], 8000)
+    )
+    model.compile(keras.optimizers.Adam(1e-4), LabelSmoothingLoss())
 labels = [labels for _, labels in batches.epoch(0)]
 by_length = sorted(range(len(labels)), key=lambda step: labels[step].shape[1])
 chosen = protocol.spread(by_length, job["steps"])
