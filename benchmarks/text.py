@@ -1,7 +1,7 @@
-"""Paragraphs, glossaries, markup and placeholders through a run's export, English to German.
+"""Paragraphs, glossaries, markup and placeholders through a model's export, English to German.
 
 Each figure stands beside a baseline, for which the same weights are exported with `prose=False`.
-Exports and translations are kept in .work/text/, so delete that after changing the code.
+That export and all translations are kept in .work/text/, so delete that after changing the code.
 """
 
 import argparse
@@ -26,10 +26,10 @@ from keras_transformer_cli import process
 
 process.tune_for_translating()
 
-from keras_transformer import Translator, runs
+from keras_transformer import Translator
 from keras_transformer.data import multi30k
 from keras_transformer.exporting import saved_model, signatures
-from keras_transformer.translation.loading import LoadedModel
+from keras_transformer.translation.loading import LoadedModel, load_run, require
 from keras_transformer.translation.runner import Runner
 
 TAG = re.compile(r"</?\w+[^<>]*>")
@@ -263,15 +263,16 @@ def kept(name, texts, translate):
 
 
 def work():
-    (folder := harness.WORK / "text" / arguments.run.name).mkdir(parents=True, exist_ok=True)
+    (folder := harness.WORK / "text" / arguments.model.name).mkdir(parents=True, exist_ok=True)
     return folder
 
 
 @cache
 def loaded(prose):
-    path = work() / ("prose" if prose else "whole")
-    if not path.exists():
-        saved_model.save(runs.RunFolder(arguments.run).load(), path, prose)
+    if prose:
+        return LoadedModel(require(arguments.model))
+    if not (path := work() / "whole").exists():
+        saved_model.save(load_run(arguments.model), path, prose=False)
     return LoadedModel(path)
 
 
@@ -284,7 +285,7 @@ if __name__ == "__main__":
         f.__name__: f for f in (paragraphs, terms, markup, messages, newstest, captions, scaling)
     }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("run", type=Path, help="A run folder, such as imported t5-small's.")
+    parser.add_argument("model", type=Path, help="Such as imported t5-small, or the shipped model.")
     parser.add_argument("figures", nargs="+", choices=figures)
     parser.add_argument("--data", type=Path, required=True, help="See docs/text.md.")
     parser.add_argument("--first", type=int, help="Use only so many items of each set.")
