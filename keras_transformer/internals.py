@@ -87,6 +87,13 @@ def is_tracing_for_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def write_fingerprint(saved_model: str) -> None:
+    """Renew fingerprint.pb, after a change to the graph. Only saving does so in public."""
+    from tensorflow.python.saved_model import fingerprinting_utils
+
+    fingerprinting_utils.write_fingerprint(saved_model)
+
+
 class OptimizerHooks(keras.optimizers.Optimizer):
     """Public names for four of the hooks in Keras's optimisers."""
 

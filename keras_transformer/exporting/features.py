@@ -29,7 +29,7 @@ class FeatureGraph(TextGraph):
     def __init__(self, model: Any, tokenizer: Tokenizer) -> None:
         self.model, self.prose, self._shape = model, False, _source_shape(model)
         self.sentences = _FeatureModel(model, tokenizer, tokenizer, None)
-        self.output_kernel = self.sentences.output_kernel
+        self.prepared = self.sentences.prepared
         spec = tf.TensorSpec([None, *self._shape], tf.float32, "features")
         self.signatures = self.searching_signatures(spec)
 

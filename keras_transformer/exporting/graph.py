@@ -63,7 +63,7 @@ class TextGraph:
         tokenizers = self.source_tokenizer, self.target_tokenizer
         self.prose = decide_prose(*tokenizers, prose)
         self.sentences = sentences = SentenceModel(model, *tokenizers, lexicon)
-        self.output_kernel = sentences.output_kernel
+        self.prepared = sentences.prepared
         self.handle: Handling = as_they_are
         if self.prose:
             self.handle = Prose(*tokenizers, sentences.lengths(), sentences.attend)

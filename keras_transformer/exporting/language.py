@@ -15,14 +15,14 @@ from keras_transformer.exporting.batches import in_batches
 from keras_transformer.exporting.contents import Kind
 from keras_transformer.exporting.drawing import Draws, text_keys
 from keras_transformer.exporting.guards import checked, no_longer, valid_options
-from keras_transformer.exporting.output_kernel import OutputKernel
+from keras_transformer.exporting.prepared import Prepared
 from keras_transformer.exporting.signatures import (
     MAX_SEARCH_IDS,
     MAX_TEXT_BYTES,
     UNSIZED_OUTPUT_IDS,
     traced,
 )
-from keras_transformer.models.protocol import Nest, max_positions
+from keras_transformer.models.protocol import Nest, max_positions, output_weights
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.text.vectors import matches
 
@@ -39,7 +39,7 @@ class LanguageGraph:
 
     def __init__(self, model: Any, tokenizer: Tokenizer) -> None:
         self.model, self.tokenizer = model, tokenizer
-        self.output_kernel = OutputKernel(model)
+        self.prepared = Prepared(lambda: output_weights(model))
         # A model that says it has no start or end id was trained without the tokenizer's.
         self._start_id = None if model.start_id is None else tokenizer.start_id
         self._end_id = None if model.end_id is None else tokenizer.end_id
@@ -82,7 +82,7 @@ class LanguageGraph:
                     tf.gather(caps, rows),
                     Draws.of(options).sampling(rows, text_keys(tf.gather(text, rows))),
                     constraint=_Spelled(self.tokenizer, self._spellings, new_word),
-                    weights=self.output_kernel.read(),
+                    weights=self.prepared.read(),
                     end_id=-1 if self._end_id is None else self._end_id,
                 )
             ids = checked(written.ids, written.finite, "The model gave NaN. Check its weights.")

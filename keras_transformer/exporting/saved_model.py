@@ -14,6 +14,7 @@ from keras_transformer.exporting.features import FeatureGraph
 from keras_transformer.exporting.forks import require_own_process
 from keras_transformer.exporting.graph import TextGraph
 from keras_transformer.exporting.language import LanguageGraph
+from keras_transformer.exporting.slimming import slim_saved_model
 from keras_transformer.exporting.warmup import write_warmup_requests
 from keras_transformer.files import atomic_folder, require_unused
 from keras_transformer.models.base import TranslationModel
@@ -67,10 +68,11 @@ def save(run: Run, path: Path, prose: bool | None = None) -> None:
     root = tf.Module()
     root.weights = {name: w.value for name, w in contents.named_weights(run.model).items()}
     root.tokenizers = [tokenizer.pieces for tokenizer in run.vocabulary.tokenizers]
-    root.output_kernel = graph.output_kernel
+    root.prepared = graph.prepared
     with atomic_folder(path) as draft:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
         tf.saved_model.save(root, str(draft), graph.signatures, options)
+        slim_saved_model(draft)
         working = [name for name in graph.signatures if graph.has_attention or name != "align"]
         example = graph.example() if isinstance(graph, FeatureGraph) else None
         write_warmup_requests(draft, working, example)

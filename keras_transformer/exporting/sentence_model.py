@@ -16,10 +16,11 @@ from keras_transformer.decoding.search import Limits, Results, Scored, search
 from keras_transformer.decoding.shortlist import Lexicon, shortlisted_ids
 from keras_transformer.decoding.steps import Chooser
 from keras_transformer.decoding.well_formed import WellFormed
+from keras_transformer.exporting import folded
 from keras_transformer.exporting.batches import in_batches
 from keras_transformer.exporting.drawing import Draws, DrawsOrSearches, text_keys
 from keras_transformer.exporting.guards import checked
-from keras_transformer.exporting.output_kernel import OutputKernel
+from keras_transformer.exporting.prepared import Prepared
 from keras_transformer.exporting.signatures import MAX_INPUT_IDS, MAX_OUTPUT_IDS
 from keras_transformer.layers.kernels.attention import whole_matrices
 from keras_transformer.models import protocol
@@ -43,7 +44,7 @@ class SentenceModel:
         self, model: Any, source: Tokenizer, target: Tokenizer, lexicon: Lexicon | None
     ) -> None:
         self.model, self.source, self.target, self.lexicon = model, source, target, lexicon
-        self.output_kernel = OutputKernel(model)
+        self.prepared = Prepared(lambda: (protocol.output_weights(model), folded.fold(model)))
         self.limit = min(MAX_INPUT_IDS, protocol.max_source_length(model) or MAX_INPUT_IDS)
         self.target_limit = min(MAX_INPUT_IDS, protocol.max_positions(model) or MAX_INPUT_IDS)
         # A model that reads its padding would answer differently beside a longer sentence.
@@ -204,7 +205,9 @@ class SentenceModel:
         # Reading a variable costs as much as a small op, so read each once and not at every step.
         values = [(w, tf.convert_to_tensor(w)) for w in self.model.weights]
         with keras.StatelessScope(values), self.tracing():
-            scored = self._scored(source_ids, shortlist, prefix, extra_ids)
+            weights, kernels = self.prepared.read()
+            model = folded.with_kernels(self.model, kernels)
+            scored = self._scored(source_ids, shortlist, prefix, extra_ids, weights)
             common = {
                 "num_results": width,
                 "scored": scored,
@@ -212,32 +215,34 @@ class SentenceModel:
                 "constraints": [prefixes, WellFormed(self.target, scored.ids)],
             }
             if required is None or phrases is None:
-                return search(self.model, source_ids, limits, **common)
+                return search(model, source_ids, limits, **common)
             return search_with_phrases(
-                self.model, source_ids, limits, phrases, accepts=required.met_by, **common
+                model, source_ids, limits, phrases, accepts=required.met_by, **common
             )[0]
 
     def _scored(
-        self, source_ids: tf.Tensor, wanted: tf.Tensor, prefix: tf.Tensor, extra_ids: tf.Tensor
+        self,
+        source_ids: tf.Tensor,
+        wanted: tf.Tensor,
+        prefix: tf.Tensor,
+        extra_ids: tf.Tensor,
+        weights: protocol.OutputWeights,
     ) -> Scored:
         """The whole vocabulary, unless every sentence asks for less and none has a prefix."""
         model, lexicon = self.model, self.lexicon
         size = model.target_vocabulary_size or model.vocabulary_size
 
-        def everything() -> Scored:
-            return Scored(tf.range(size), self.output_kernel.read())
-
         if lexicon is None:
             message = "This model has no shortlist. `keras-transformer train` stores one."
-            ids, weights = everything()
-            return Scored(checked(ids, ~wanted, message), weights)
+            return Scored(checked(tf.range(size), ~wanted, message), weights)
 
         def shortlisted() -> Scored:
             shared, extra = self.source is self.target, tf.cast(extra_ids, tf.int32)
             ids = shortlisted_ids(lexicon, source_ids, size, copy=shared, extra=extra)
             return Scored(ids, model.output_weights(ids))
 
-        return tf.cond(tf.reduce_all(wanted & (prefix == "")), shortlisted, everything)
+        everything = Scored(tf.range(size), weights)
+        return tf.cond(tf.reduce_all(wanted & (prefix == "")), shortlisted, lambda: everything)
 
     def _ids(
         self, name: str, tokenizer: Tokenizer, ids: tf.RaggedTensor, limit: int

@@ -17,6 +17,7 @@ from keras_transformer.exporting.forks import require_own_process
 from keras_transformer.exporting.saved_model import versions
 from keras_transformer.exporting.signatures import Signature
 from keras_transformer.exporting.slimming import slim
+from keras_transformer.translation import in_one_thread
 
 _ALWAYS_THERE = {"serving_default", "translate", "alternatives", "score", "align"}
 
@@ -35,11 +36,12 @@ class LoadedModel:
 
     def __init__(self, path: Path) -> None:
         require_own_process()
-        session = tf.compat.v1.Session(graph=tf.Graph(), config=_session_config())
+        config = _session_config()
+        session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         weakref.finalize(self, session.close)
         try:
             description = contents.read_description(path)
-            self.definitions = _restore(session, path)
+            self.definitions = _restore(session, path, on_cpu=not config.device_count["GPU"])
         except InputError as error:
             raise InputError(f"{error}{_way_to_replace(path)}") from error
         except Exception as error:  # a damaged file can raise almost anything from its parser
@@ -76,7 +78,7 @@ class _Signature:
 
     def __call__(self, **inputs: Any) -> dict[str, Any]:
         require_own_process()
-        # The first run optimises the graph. Threads that came together would each do all of that.
+        # The first run prepares the graph. Threads that came together would each do all of that.
         with self._first_run:
             if not self._has_run:
                 self._has_run = True
@@ -96,17 +98,17 @@ def _session_config() -> Any:
     config.device_count["GPU"] = len(visible)
     config.gpu_options.visible_device_list = ",".join(str(present.index(gpu)) for gpu in visible)
     if not visible:
-        # This executor runs ops in a fixed order, with no scheduling. It can neither cross devices
-        # nor run a loop that has been lowered to `Switch` and `Merge` nodes.
-        config.experimental.executor_type = "SINGLE_THREADED_EXECUTOR"
-        config.experimental.disable_functional_ops_lowering = True
+        in_one_thread.configure(config)
     return config
 
 
-def _restore(session: Any, path: Path) -> dict[str, Any]:
+def _restore(session: Any, path: Path, on_cpu: bool) -> dict[str, Any]:
     """What `tf.compat.v1.saved_model.load` does, without its advice to use the slower loader."""
     meta_graph = SavedModel.FromString((path / "saved_model.pb").read_bytes()).meta_graphs[0]
-    slim(meta_graph)
+    if not contents.read_description(path).format_version:
+        slim(meta_graph.graph_def)
+    if on_cpu:
+        in_one_thread.call_directly(meta_graph.graph_def)
     with session.graph.as_default(), contents.variables_prefix(path) as prefix:
         saver = tf.compat.v1.train.import_meta_graph(meta_graph)
         saver.restore(session, prefix)

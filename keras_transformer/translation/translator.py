@@ -70,7 +70,7 @@ class Translator:
         def refresh() -> None:
             if used is not model:
                 used.set_weights(model.get_weights())
-            graph.output_kernel.update()
+            graph.prepared.update()
 
         return cls(graph, refresh=refresh)
 

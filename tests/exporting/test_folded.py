@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from keras_transformer.decoding.search import Limits, every_id, search
+from keras_transformer.exporting import folded
+from keras_transformer.exporting.prepared import Prepared
+from keras_transformer.models import Transformer
+from keras_transformer.models.adapters import adapt
+from keras_transformer.models.protocol import Live
+from tests.helpers import SMALL, close, normal, scramble
+from tests.models import wired
+
+SOURCE = tf.constant([[4, 9, 3, 0, 0], [5, 6, 4, 7, 3], [0, 0, 0, 0, 0]])
+OPTIONS = [
+    {},
+    {"normalize_first": True, "positions": "rotary", "num_key_value_heads": 2, "rotary_base": 50},
+    {"normalize_first": True, "use_bias": False, "positions": "learned", "output_bias": True},
+    {"normalization": "rms", "activation": "swiglu", "positions": "rotary", "sliding_window": 2},
+    {"positions": "relative", "num_key_value_heads": 1, "sliding_window": 2, "key_dim": 6},
+    {"normalize_first": True, "normalization": "rms", "use_bias": False, "activation": "geglu"}
+    | {"positions": "relative", "intermediate_dim": 512, "key_dim": 128, "tie_output": False},
+]
+
+
+def check_steps(model):
+    """Four of six beams are live, and give the logits of the model's own step on all six."""
+    kernels = Prepared(lambda: folded.fold(model)).read()
+    fast, weights = folded.with_kernels(model, kernels), model.output_weights()
+    live = Live(tf.constant([0, 1, 3, 4]), tf.constant([[0, 1], [1, 2], [3, 3]]))
+    memory, fast_memory = model.encode(SOURCE), fast.encode(SOURCE)
+    state = model.initial_state(memory, 2)
+    fast_state = tf.nest.map_structure(lambda x: x[:4], state)
+    for position, ids in enumerate(np.random.default_rng(0).integers(1, 11, (3, 3, 2), "int32")):
+        expected, state = model.decode_step(tf.constant(ids), position, memory, state)
+        ids = tf.gather(ids.ravel(), live.beams)
+        logits, fast_state = fast.decode_live(ids, position, fast_memory, fast_state, live, weights)
+        close(logits, tf.gather(tf.reshape(expected, [6, -1]), live.beams), 1e-4)
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_a_folded_transformer_gives_the_logits_of_its_layers(options):
+    check_steps(scramble(Transformer(11, **SMALL | options)))
+
+
+def test_a_users_folded_blocks_work_beside_those_that_are_not():
+    check_steps(adapt(wired.wired(5, 11, ["block", "cross", "no memory", "luong"])[0]))
+
+
+def test_lora_is_folded_in_and_what_cannot_be_folded_is_left():
+    model = Transformer(11, **SMALL | {"num_layers": 1})
+    model.enable_lora(2)
+    check_steps(scramble(model))
+    quantized = Transformer(11, **SMALL | {"num_layers": 1})
+    quantized.quantize("int8")
+    assert not folded.fold(quantized)
+    assert not folded.fold(Transformer(11, **SMALL | {"num_layers": 1}, normalization="batch"))
+
+
+def test_a_search_that_skips_empty_beams_finds_the_same():
+    model = scramble(Transformer(11, **SMALL | {"num_layers": 1}, output_bias=True), 0.3)
+    model.logit_bias.assign(2.0 * (np.arange(11) == 3))  # so that beams empty at different times
+    limits = Limits(*map(tf.constant, ([2, 5, 3], [0.6, 1.0, 0.0], [5, 7, 4])))
+    expected, found = (
+        search(searched, SOURCE, limits, num_results=2, scored=every_id(model))
+        for searched in (model, folded.with_kernels(model, folded.fold(model)))
+    )
+    close(found.ids, expected.ids)
+    close(found.scores, expected.scores, 1e-4)
+
+
+def test_prepared_tensors_follow_their_weights():
+    weight = tf.Variable(normal(3, 5))
+    prepared = Prepared(lambda: {"a": [tf.transpose(weight), weight[0] + 1], "b": ()})
+    weight.assign(normal(3, 5, seed=1))
+    prepared.update()
+    (transposed, row), nothing = prepared.read().values()
+    close(transposed, weight.numpy().T)
+    close(row, weight[0] + 1)
+    assert nothing == () == Prepared(tuple).read()
