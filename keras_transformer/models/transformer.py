@@ -7,6 +7,7 @@ from keras import ops
 
 from keras_transformer._common import Tensor, check_choice, check_positive, register
 from keras_transformer.layers import Decoder, Encoder
+from keras_transformer.layers.kernels.cache import FixedCache
 from keras_transformer.layers.kernels.linear import Linear
 from keras_transformer.layers.masks import Tokens
 from keras_transformer.layers.options import BlockOptions, takes_block_options
@@ -142,7 +143,10 @@ class Transformer(TranslationModel, MadeOfStacks):
     ) -> tuple[Tensor, Nest]:
         mask, keys_and_values = memory
         x = self.decoder_embedding().lookup(token_ids)
-        return self.decoder.decode_step(x, position, state, keys_and_values, mask, padded=False)
+        padding: dict[str, Any] = {"padded": False}
+        if isinstance(state[0], FixedCache):  # sampling may draw the pad id; a search never does
+            padding = {"mask": (ops.not_equal(token_ids, self.pad_id) | (position == 0))[:, None]}
+        return self.decoder.decode_step(x, position, state, keys_and_values, mask, **padding)
 
     def _embed_source(self, source: Tensor) -> Tensor:
         return self.source_projection(source) if self.source_dim else self.embedding(source)

@@ -10,9 +10,10 @@ import tensorflow as tf
 from keras_transformer import beam_search
 from keras_transformer.layers import DecoderBlock, TokenEmbedding
 from keras_transformer.models import Transformer
+from keras_transformer.models.adapters import adapt
 from tests.decoding.test_search import Scripted, penalty
 from tests.helpers import SMALL, close, normal
-from tests.models import own
+from tests.models import own, wired
 from tests.models.own import END, SIZE, SOURCES, START, WIDTH
 
 
@@ -54,6 +55,30 @@ def test_named_inputs_of_free_or_fixed_length_and_a_softmax(length):
     if length:
         with pytest.raises(ValueError, match=r"Row 1 .* longer than the model's 7"):
             beam_search(model, [[4, 3], [4] * 8])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(10))
+def test_a_model_wired_at_random_gives_the_ids_of_repeated_full_passes(seed):
+    model, has_cache = wired.wired(seed, SIZE)
+    assert adapt(model).has_cache == has_cache
+    ids, scores = beam_search(model, SOURCES[:2], beam_size=2, length_penalty=0, max_length=4)
+    for source, found, score in zip(SOURCES, own.rows(ids), scores, strict=False):
+        beams, ended = [(0.0, [])], []
+        for length in range(1, 5):
+            longer = [
+                (so_far + log_probability, [*path, id_])
+                for so_far, path in beams
+                for id_, log_probability in enumerate(
+                    wired.log_probabilities(model, source, [START, *path])[-1]
+                )
+                if id_ not in (0, START, END if length == 1 else 0)
+            ]
+            kept = sorted(longer, reverse=True)[:2]
+            beams = [beam for beam in kept if beam[1][-1] != END and length < 4]
+            ended += [beam for beam in kept if beam not in beams]
+        assert found == max(ended)[1]
+        close(score, max(ended)[0], 1e-4)
 
 
 def test_a_subclass_with_named_inputs_stops_where_its_own_positions_end():

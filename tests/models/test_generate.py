@@ -5,7 +5,7 @@ import pytest
 from keras_transformer import generate
 from keras_transformer.layers import DecoderBlock, PositionalEncoding, TokenEmbedding
 from keras_transformer.models import LanguageModel, RecurrentSeq2Seq, Transformer
-from tests.helpers import SMALL, array, scramble, softmax
+from tests.helpers import SMALL, array, close, scramble, softmax, tensor
 from tests.models import own
 from tests.models.own import END, SIZE, SOURCES, START, WIDTH
 
@@ -68,6 +68,16 @@ def test_greedy_targets_equal_repeated_full_passes(name):
         for source in SOURCES
     ]
     assert own.rows(generate(model, SOURCES, max_length=4, temperature=0)) == expected
+
+
+def test_a_pad_that_is_drawn_is_hidden_as_in_a_full_pass():
+    model = scramble(Transformer(SIZE, **SMALL | {"num_layers": 1}), 0.4)
+    source, target = np.array([[4, 5, 3]]), np.array([[START, 6, 0, 7]], "int32")
+    memory = model.encode(tensor(source))
+    state = model.fixed_state(memory, 4)
+    for position, ids in enumerate(target.T):
+        logits, state = model.decode_step(tensor(ids[None]), position, memory, state)
+        close(logits[:, 0], model((source, target))[:, position], 1e-4)
 
 
 def exact(temperature=1.0, top_k=7, top_p=1.0):
