@@ -13,12 +13,11 @@ from keras_transformer import Translator
 translator, lines = Translator.load(job["run"]), protocol.read_lines(job["lines"])
 
 
-def translate(texts, **options):
-    return translator.translate(texts, shortlist=job.get("shortlist", False), **options)
+def translate(texts):
+    return translator.translate(texts, shortlist=job.get("shortlist", False))
 
 
 protocol.serve(
     batches=lambda: translate(lines),
-    greedy=lambda: translate(lines, beam_size=1),
     single=lambda: protocol.one_by_one(translate, lines),
 )
