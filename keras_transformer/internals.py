@@ -3,6 +3,7 @@
 Each has its reason here, and a test in tests/test_internals.py that fails by name if it changes.
 """
 
+import ctypes
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -85,6 +86,17 @@ def is_tracing_for_xla() -> bool:
     import tensorflow as tf
 
     return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def split_no_ops_in_this_thread() -> None:
+    """Keep TensorFlow from sharing out the ops that this thread runs. It affects no other thread.
+
+    The public setting is for the whole process, and only before its first op.
+    """
+    from tensorflow.python.client import _pywrap_tf_session
+
+    # tensorflow::SetPerThreadMaxParallelism(int), by which `tf.data` does the same
+    ctypes.CDLL(_pywrap_tf_session.__file__)._ZN10tensorflow26SetPerThreadMaxParallelismEi(1)
 
 
 def write_fingerprint(saved_model: str) -> None:

@@ -1,5 +1,8 @@
 """Each private name in internals.py still exists, and still does what it is used for."""
 
+import ctypes
+from concurrent.futures import ThreadPoolExecutor
+
 import keras
 import pytest
 
@@ -50,3 +53,12 @@ def test_graph_of_calls_in_and_layers_in():
     (one, _, _, outputs), (other, arguments, _, _) = internals.calls_in(graph)
     assert (one, other) == (first, second) and arguments[0] is outputs[0]
     assert internals.layers_in(keras.layers.TimeDistributed(first)) == [first]
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="it is TensorFlow's")
+def test_split_no_ops_in_this_thread():
+    from tensorflow.python.client import _pywrap_tf_session
+
+    most = ctypes.CDLL(_pywrap_tf_session.__file__)._ZN10tensorflow26GetPerThreadMaxParallelismEv
+    with ThreadPoolExecutor(1, initializer=internals.split_no_ops_in_this_thread) as pool:
+        assert pool.submit(most).result() == 1 < most()

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from keras_transformer.decoding.constraint import Step
 from keras_transformer.decoding.sampling import Sampling, draw
-from keras_transformer.decoding.steps import Choice, gather
+from keras_transformer.decoding.steps import Choice, Following, gather
 from keras_transformer.models.protocol import Nest
 
 BLOCK = 64
@@ -19,7 +19,7 @@ class Likeliest:
         return ()
 
     def choose(
-        self, step: Step, state: Nest, following: tf.Tensor, count: tf.Tensor
+        self, step: Step, state: Nest, following: Following, count: tf.Tensor
     ) -> tuple[Choice, Nest]:
         return best_candidates(step.log_probs, following, count), state
 
@@ -34,16 +34,16 @@ class Sampled:
         return ()
 
     def choose(
-        self, step: Step, state: Nest, following: tf.Tensor, count: tf.Tensor
+        self, step: Step, state: Nest, following: Following, count: tf.Tensor
     ) -> tuple[Choice, Nest]:
-        following, position = following[:, 0], tf.shape(step.ids)[2] - 1
-        drawn = draw(following, gather(self.sampling, step.rows), position)[:, None]
-        log_probs = step.log_probs + tf.gather(following, drawn, batch_dims=1)
+        table, position = following.for_each_beam()[:, 0], tf.shape(step.ids)[2] - 1
+        drawn = draw(table, gather(self.sampling, step.rows), position)[:, None]
+        log_probs = step.log_probs + tf.gather(table, drawn, batch_dims=1)
         return Choice(log_probs, tf.range(tf.size(step.rows))[:, None], drawn), state
 
 
-def best_candidates(log_probs: tf.Tensor, next_log_probs: tf.Tensor, count: tf.Tensor) -> Choice:
-    """The `count` largest sums of `log_probs` `(B, K)` and `next_log_probs` `(B, K, V)`.
+def best_candidates(log_probs: tf.Tensor, following: Following, count: tf.Tensor) -> Choice:
+    """The `count` largest sums of `log_probs` `(B, K)` and what follows them.
 
     Returns the sums, their beams among all `B * K`, and their indices in `V`:
     each `(B, count)`, best first.
@@ -51,19 +51,20 @@ def best_candidates(log_probs: tf.Tensor, next_log_probs: tf.Tensor, count: tf.T
     `top_k` over everything would take most of a step. The best `count` values lie in the `count`
     blocks with the largest maxima, so only those are searched, and the result is exact.
     """
-    batch, beams, size = tf.unstack(tf.shape(next_log_probs))
-    count = tf.minimum(count, beams * size)
-    padded = tf.pad(next_log_probs, [[0, 0], [0, 0], [0, -size % BLOCK]], constant_values=-math.inf)
-    blocks, per_beam = tf.reshape(padded, [-1, BLOCK]), (size + BLOCK - 1) // BLOCK
+    (batch, beams), size = tf.unstack(tf.shape(log_probs), 2), tf.shape(following.table)[1]
+    count, per_beam = tf.minimum(count, beams * size), (size + (BLOCK - 1)) // BLOCK
+    padded = tf.pad(following.table, [[0, 0], [0, -size % BLOCK]], constant_values=-math.inf)
+    blocks = tf.reshape(padded, [-1, BLOCK])
 
-    maxima = tf.reshape(tf.reduce_max(blocks, axis=1), [batch, beams, -1]) + log_probs[..., None]
-    chosen = tf.math.top_k(
-        tf.reshape(maxima, [batch, -1]), tf.minimum(count, beams * per_beam)
-    ).indices
-    chosen += tf.range(batch)[:, None] * (beams * per_beam)  # (B, count) rows of `blocks`
-    sums = tf.gather(blocks, chosen) + tf.gather(tf.reshape(log_probs, [-1, 1]), chosen // per_beam)
+    maxima = tf.gather(tf.reshape(tf.reduce_max(blocks, axis=1), [-1, per_beam]), following.rows)
+    maxima = tf.reshape(maxima + tf.expand_dims(log_probs, 2), [batch, -1])
+    chosen = tf.math.top_k(maxima, tf.minimum(count, beams * per_beam)).indices  # (B, count)
+    sentence = tf.expand_dims(tf.range(batch), 1)
+    beam, block = chosen // per_beam + sentence * beams, chosen % per_beam
+    values = tf.gather(blocks, tf.gather(tf.reshape(following.rows, [-1]), beam) * per_beam + block)
+    sums = values + tf.gather(tf.reshape(log_probs, [-1, 1]), beam)
 
     sums, places = tf.math.top_k(tf.reshape(sums, [batch, -1]), count)
-    block = tf.gather(chosen, places // BLOCK, batch_dims=1)
-    index = block % per_beam * BLOCK + places % BLOCK
-    return Choice(sums, block // per_beam, tf.minimum(index, size - 1))
+    which = places // BLOCK + sentence * tf.shape(chosen)[1]
+    beam, block = (tf.gather(tf.reshape(x, [-1]), which) for x in (beam, block))
+    return Choice(sums, beam, tf.minimum(block * BLOCK + places % BLOCK, size - 1))

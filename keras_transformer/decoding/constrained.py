@@ -13,8 +13,15 @@ import tensorflow as tf
 from keras_transformer.decoding.candidates import Likeliest, best_candidates
 from keras_transformer.decoding.constraint import Constraint, Step
 from keras_transformer.decoding.phrases import WORD_CHARACTER, Phrases, of_earlier
-from keras_transformer.decoding.search import Limits, Results, Scored, search
-from keras_transformer.decoding.steps import Choice, Chooser, gather, minus_infinity, seldom
+from keras_transformer.decoding.search import MARGIN, Limits, Results, Scored, search
+from keras_transformer.decoding.steps import (
+    Choice,
+    Chooser,
+    Following,
+    gather,
+    minus_infinity,
+    seldom,
+)
 from keras_transformer.models.protocol import Searchable
 
 EXTRA_BEAMS = 4  # for the banks
@@ -60,6 +67,7 @@ def search_with_phrases(
             constraints=constraints,
             chooser=Banks(phrases, model.end_id, active=again, plain=chooser or Likeliest()),
             rows=rows,
+            margin=tf.where(again, math.inf, MARGIN),  # paying for a phrase puts a beam far behind
         )
 
         def after_the_first() -> tuple[tf.Tensor, Results, tf.Tensor]:
@@ -153,7 +161,7 @@ class Banks:
         return _Progress(tf.fill(tf.shape(rows), ""), matched[..., 0], matched)
 
     def choose(
-        self, step: Step, state: _Progress, following: tf.Tensor, count: tf.Tensor
+        self, step: Step, state: _Progress, following: Following, count: tf.Tensor
     ) -> tuple[Choice, _Progress]:
         def plain() -> tuple[Choice, _Progress]:
             choice, _ = self._plain.choose(step, (), following, count)
@@ -162,7 +170,7 @@ class Banks:
         return seldom(self._active, lambda: self._choose(step, state, following, count), plain)
 
     def _choose(
-        self, step: Step, state: _Progress, following: tf.Tensor, count: tf.Tensor
+        self, step: Step, state: _Progress, following: Following, count: tf.Tensor
     ) -> tuple[Choice, _Progress]:
         required = self._required(step.rows)
         sentences, beams = tf.unstack(tf.shape(step.log_probs), 2)
@@ -170,7 +178,9 @@ class Banks:
         in_a_word = tf.strings.regex_full_match(before.tail, rf"\C*{WORD_CHARACTER}")
         may_begin = ~(required.needs_boundary & in_a_word[..., None, None])
 
-        indices, log_probs, stuck = self._candidates(step, required, before, may_begin, following)
+        indices, log_probs, stuck = self._candidates(
+            step, required, before, may_begin, following.for_each_beam()
+        )
         token_ids = tf.gather(step.vocabulary, indices)  # (A, K, C)
         after = self._advance(step, required, before, may_begin, token_ids)
         owed, owed_before = required.owed(after), required.owed(before)
@@ -234,7 +244,9 @@ class Banks:
             places = tf.searchsorted(step.vocabulary, tf.reshape(ids, [-1]))
             return by_hypothesis(tf.minimum(places, size - 1))
 
-        each_alone = tf.reshape(following, [-1, 1, size])
+        each_alone = Following(
+            tf.reshape(following, [-1, size]), tf.range(sentences * beams)[:, None]
+        )
         likely = best_candidates(tf.zeros([sentences * beams, 1]), each_alone, _LIKELY).indices
 
         forced = indices_of(required.next_ids(before))  # (A, K, 2P)

@@ -9,7 +9,8 @@ import tensorflow as tf
 
 from keras_transformer.decoding.candidates import Likeliest
 from keras_transformer.decoding.constraint import Constraint, Step
-from keras_transformer.decoding.steps import Chooser, gather, minus_infinity
+from keras_transformer.decoding.options import SearchOptions
+from keras_transformer.decoding.steps import Chooser, Following, gather, minus_infinity
 from keras_transformer.models.protocol import (
     Live,
     Nest,
@@ -19,6 +20,10 @@ from keras_transformer.models.protocol import (
     max_positions,
     output_weights,
 )
+
+# A hypothesis that falls this many nats behind the best is dropped (Freitag and Al-Onaizan 2017).
+# A wider beam or a stronger length penalty than the default widens it in proportion.
+MARGIN = 2.5
 
 
 class Limits(NamedTuple):
@@ -52,6 +57,7 @@ class _Sentences(NamedTuple):
     rows: tf.Tensor  # (A,) their places in the batch
     unused_beams: tf.Tensor  # (A, K) minus infinity beyond a sentence's own beam size
     limits: Limits  # each (A, 1)
+    margins: tf.Tensor  # (A, 1)
     memory: Nest
 
 
@@ -74,12 +80,14 @@ def search(
     constraints: Sequence[Constraint] = (),
     chooser: Chooser | None = None,
     rows: tf.Tensor | None = None,
+    margin: tf.Tensor | float = MARGIN,
 ) -> Results:
     """Search every sentence of the batch, or only those of `rows`.
 
     Each step keeps `K` extensions of a sentence's hypotheses: the likeliest, unless `chooser` picks
     others. Those that end become results. A sentence leaves the batch when no hypothesis could
     still outscore its results, so nothing that it returns depends on the other sentences.
+    `margin` applies only where one result is wanted.
     """
     if limit := max_positions(model):
         limits = limits._replace(caps=tf.minimum(limits.caps, limit))
@@ -88,7 +96,10 @@ def search(
     if rows is None:
         rows = tf.range(tf.shape(source)[0])
     scored, chooser = scored or every_id(model), chooser or Likeliest()
-    return _Search(model, limits, scored, constraints, chooser, rows).run(source, num_results)
+    margin = tf.where(tf.equal(num_results, 1), margin, math.inf)
+    return _Search(model, limits, scored, constraints, chooser, rows).run(
+        source, num_results, margin
+    )
 
 
 def every_id(model: Searchable) -> Scored | None:
@@ -116,8 +127,8 @@ class _Search:
         self.widest = tf.reduce_max(tf.gather(limits.beam_sizes, rows))
         self.special = None if scored is None else _special_ids(model, scored.ids)
 
-    def run(self, source: tf.Tensor, num_results: tf.Tensor | int) -> Results:
-        sentences, beams = self.start(source)
+    def run(self, source: tf.Tensor, num_results: tf.Tensor | int, margin: tf.Tensor) -> Results:
+        sentences, beams = self.start(source, margin)
         places = [tf.shape(source)[0], num_results]
         results = Results(
             tf.fill([*places, tf.reduce_max(self.limits.caps)], self.model.pad_id),
@@ -139,12 +150,15 @@ class _Search:
             parallel_iterations=1,
         )[-1]
 
-    def start(self, source: tf.Tensor) -> tuple[_Sentences, _Beams]:
+    def start(self, source: tf.Tensor, margin: tf.Tensor) -> tuple[_Sentences, _Beams]:
         rows, limits = self.rows, gather(self.limits, self.rows[:, None])
+        wider = tf.cast(limits.beam_sizes, tf.float32) / SearchOptions.beam_size
+        stronger = limits.length_penalties / SearchOptions.length_penalty
         sentences = _Sentences(
             rows=rows,
             unused_beams=minus_infinity(tf.range(self.widest) >= limits.beam_sizes),
             limits=limits,
+            margins=margin * tf.maximum(wider, 1) * tf.maximum(stronger, 1),
             memory=self.model.encode(tf.gather(source, rows)),
         )
         # All beams start equal, so the first step needs only one.
@@ -161,8 +175,8 @@ class _Search:
     def step(
         self, position: tf.Tensor, sentences: _Sentences, beams: _Beams, results: Results
     ) -> tuple[tf.Tensor, _Sentences, _Beams, Results]:
-        following, beams = self.score(position, sentences, beams)  # (A, K, V)
-        vocabulary = tf.range(tf.shape(following)[2]) if self.scored is None else self.scored.ids
+        following, beams = self.score(position, sentences, beams)  # (N, V)
+        vocabulary = tf.range(tf.shape(following)[1]) if self.scored is None else self.scored.ids
         room = sentences.limits.caps - position
         step = Step(sentences.rows, beams.ids, beams.log_probs, room, vocabulary)
         following = self.constrain(position, step, beams, following)
@@ -172,18 +186,17 @@ class _Search:
     def score(
         self, position: tf.Tensor, sentences: _Sentences, beams: _Beams
     ) -> tuple[tf.Tensor, _Beams]:
-        """The log-probability of every id after every hypothesis."""
+        """The log-probability of every id after every live hypothesis."""
         weights = self.scored.output_weights if self.scored else ()
         given = {"output_weights": weights} if weights else {}
         last, seen = beams.ids[:, :, -1], (position, sentences.memory, beams.model_state)
         if isinstance(self.model, SkipsEmptyBeams):
             last = tf.gather(tf.reshape(last, [-1]), beams.live.beams)
             logits, state = self.model.decode_live(last, *seen, beams.live, **given)
-            following = tf.gather(tf.nn.log_softmax(tf.cast(logits, tf.float32)), beams.live.rows)
         else:
             logits, state = self.model.decode_step(last, *seen, **given)
-            following = tf.nn.log_softmax(tf.cast(logits, tf.float32))
-        return following, beams._replace(model_state=state)
+            logits = tf.reshape(logits, [tf.size(last), tf.shape(logits)[2]])
+        return tf.nn.log_softmax(tf.cast(logits, tf.float32)), beams._replace(model_state=state)
 
     def constrain(
         self, position: tf.Tensor, step: Step, beams: _Beams, following: tf.Tensor
@@ -195,15 +208,23 @@ class _Search:
             constraint.rule_out(step, state)
             for constraint, state in zip(self.constraints, beams.constraint_states, strict=True)
         ]
-        # These are mostly small, so summing them first saves passes over `following`.
-        return following + sum(ruled_out, tf.gather(special, tf.minimum(position, 1)))
+        # Mostly they rule out the same for every hypothesis, which is then a single row.
+        total = sum(ruled_out, tf.gather(special, tf.minimum(position, 1)))
+        size = tf.size(step.vocabulary)
+
+        def for_each_hypothesis() -> tf.Tensor:
+            every_beam = total + tf.zeros_like(step.log_probs)[..., None]
+            return tf.gather(tf.reshape(every_beam, [-1, size]), beams.live.beams)
+
+        shared = tf.size(total) == size
+        return following + tf.cond(shared, lambda: tf.reshape(total, [1, -1]), for_each_hypothesis)
 
     def choose(
         self, step: Step, sentences: _Sentences, beams: _Beams, following: tf.Tensor
     ) -> tuple[_Beams, tf.Tensor, tf.Tensor]:
         """The extended hypotheses, with their parents and last ids, each `(A, K)`."""
         choice, chooser_state = self.chooser.choose(
-            step, beams.chooser_state, following, self.widest
+            step, beams.chooser_state, Following(following, beams.live.rows), self.widest
         )
         token_ids = tf.gather(step.vocabulary, choice.indices)
         earlier = tf.gather(tf.reshape(beams.ids, [tf.size(beams.log_probs), -1]), choice.parents)
@@ -236,11 +257,7 @@ class _Search:
             functools.partial(self.record, sentences, beams, ended, results),
             lambda: (results, beams.log_probs),
         )
-        # Log-probabilities only fall, so no hypothesis scores better than it would at its longest.
-        limits = sentences.limits
-        longest = tf.minimum(limits.caps, tf.maximum(limits.horizons, 2 * tf.shape(step.ids)[2]))
-        best_possible = log_probs / _penalty(longest, limits.length_penalties)
-        hopeful = best_possible > tf.gather(results.scores[:, -1:], step.rows)
+        hopeful = self.hopeful(step, sentences, log_probs, results)
         log_probs, going = tf.where(hopeful, log_probs, -math.inf), tf.reduce_any(hopeful, 1)
         by_sentence = sentences, beams.ids, log_probs, parents
         by_hypothesis = beams.constraint_states, beams.chooser_state
@@ -254,12 +271,25 @@ class _Search:
         (remaining, ids, log_probs, sources), states = tf.cond(
             tf.reduce_all(going), lambda: (by_sentence, by_hypothesis), without_settled
         )
-        live, sources = beams.live, tf.reshape(sources, [-1])
-        if isinstance(self.model, SkipsEmptyBeams):
-            live = _live(log_probs > -math.inf)
-            sources = tf.gather(tf.reshape(beams.live.rows, [-1]), tf.gather(sources, live.beams))
+        skips = isinstance(self.model, SkipsEmptyBeams)
+        live = _live(log_probs > -math.inf if skips else tf.ones_like(log_probs, tf.bool))
+        sources = tf.gather(tf.reshape(sources, [-1]), live.beams)
+        sources = tf.gather(tf.reshape(beams.live.rows, [-1]), sources)
         model_state = gather(beams.model_state, sources)
         return remaining, _Beams(ids, log_probs, live, model_state, *states), results
+
+    def hopeful(
+        self, step: Step, sentences: _Sentences, log_probs: tf.Tensor, results: Results
+    ) -> tf.Tensor:
+        """`(A, K)`: the hypotheses that could still become results, and are within the margin."""
+        limits, length = sentences.limits, tf.shape(step.ids)[2]
+        to_beat = tf.gather(results.scores[:, -1:], step.rows)
+        # Log-probabilities only fall, so no hypothesis scores better than it would at its longest.
+        longest = tf.minimum(limits.caps, tf.maximum(limits.horizons, 2 * length))
+        could_win = log_probs > to_beat * _penalty(longest, limits.length_penalties)
+        ended = to_beat * _penalty(length, limits.length_penalties)  # as if it were this long
+        best = tf.maximum(tf.reduce_max(log_probs, 1, keepdims=True), ended)
+        return could_win & (log_probs >= best - sentences.margins)
 
     def record(
         self, sentences: _Sentences, beams: _Beams, ended: tf.Tensor, results: Results
@@ -293,10 +323,10 @@ def _penalty(length: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
 
 
 def _special_ids(model: Searchable, vocabulary: tf.Tensor) -> tf.Tensor:
-    """`(2, V)`: rules out padding and the start id and, in the first step's row, the end id too."""
+    """`(2, 1, 1, V)`: rules out padding and the start id and, in the first step, the end id too."""
     special = (vocabulary == model.pad_id) | (vocabulary == model.start_id)
     end = vocabulary == model.end_id
-    return minus_infinity(tf.stack([special | end, special & ~end]))
+    return minus_infinity(tf.stack([special | end, special & ~end]))[:, None, None]
 
 
 def loop_shape(tensor: tf.Tensor) -> tf.TensorShape:

@@ -16,6 +16,16 @@ from keras_transformer.models.protocol import Nest
 Value = TypeVar("Value")
 
 
+class Following(NamedTuple):
+    """The log-probability of each id after each hypothesis. An empty beam may borrow a row."""
+
+    table: tf.Tensor  # (N, V)
+    rows: tf.Tensor  # (A, K) each beam's row
+
+    def for_each_beam(self) -> tf.Tensor:
+        return tf.gather(self.table, self.rows)  # (A, K, V)
+
+
 class Choice(NamedTuple):
     """The next hypotheses, each `(A, count)`. A narrower beam keeps the first few."""
 
@@ -31,7 +41,7 @@ class Chooser(Protocol):
         """The state of one empty hypothesis for each of `rows`."""
 
     def choose(
-        self, step: Step, state: Nest, following: tf.Tensor, count: tf.Tensor
+        self, step: Step, state: Nest, following: Following, count: tf.Tensor
     ) -> tuple[Choice, Nest]:
         """At most `count` of the `(A, K, V)` continuations of each sentence, and their states."""
 

@@ -9,7 +9,7 @@ from keras_transformer.decoding.candidates import Likeliest, Sampled
 from keras_transformer.decoding.constraint import Step
 from keras_transformer.decoding.options import SamplingOptions
 from keras_transformer.decoding.sampling import Sampling
-from keras_transformer.decoding.steps import Choice, seldom
+from keras_transformer.decoding.steps import Choice, Following, seldom
 from keras_transformer.hashing import mix
 from keras_transformer.models.protocol import Nest
 
@@ -56,7 +56,7 @@ class DrawsOrSearches:
         return ()
 
     def choose(
-        self, step: Step, state: Nest, following: tf.Tensor, count: tf.Tensor
+        self, step: Step, state: Nest, following: Following, count: tf.Tensor
     ) -> tuple[Choice, Nest]:
         return seldom(
             self._on,

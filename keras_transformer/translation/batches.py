@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+from keras_transformer import internals
 from keras_transformer.decoding.options import SearchOptions
 from keras_transformer.errors import InputError
 from keras_transformer.exporting.signatures import Signature, call
@@ -66,7 +67,9 @@ def run_batches(
     if len(batches) == 1:
         answers = [run(batches[0])]
     else:
-        with ThreadPoolExecutor(cores()) as pool:
+        # With a batch on every core, splitting a product would only make the threads wait.
+        start = internals.split_no_ops_in_this_thread if len(batches) >= cores() else None
+        with ThreadPoolExecutor(cores(), initializer=start) as pool:
             answers = list(pool.map(run, batches))
     results = {index: row for answer in answers for index, row in answer.items()}
     return [results[index] for index in range(len(rows))]

@@ -6,6 +6,7 @@ import weakref
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import tensorflow_text  # noqa: F401 (the graph holds its ops)
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
@@ -20,6 +21,7 @@ from keras_transformer.exporting.slimming import slim
 from keras_transformer.translation import in_one_thread
 
 _ALWAYS_THERE = {"serving_default", "translate", "alternatives", "score", "align"}
+_LARGEST_KEPT_BYTES = 31 * 2**20  # glibc adapts up to 32 MB
 
 
 class LoadedModel:
@@ -36,6 +38,8 @@ class LoadedModel:
 
     def __init__(self, path: Path) -> None:
         require_own_process()
+        # glibc maps a large buffer anew at each step, until it has seen one of that size freed.
+        np.empty(_LARGEST_KEPT_BYTES, np.uint8)
         config = _session_config()
         session = tf.compat.v1.Session(graph=tf.Graph(), config=config)
         weakref.finalize(self, session.close)

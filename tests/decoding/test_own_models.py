@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 from keras_transformer import beam_search
+from keras_transformer.decoding.search import MARGIN
 from keras_transformer.layers import DecoderBlock, TokenEmbedding
 from keras_transformer.models import Transformer
 from keras_transformer.models.adapters import adapt
@@ -77,6 +78,7 @@ def test_a_model_wired_at_random_gives_the_ids_of_repeated_full_passes(seed):
             kept = sorted(longer, reverse=True)[:2]
             beams = [beam for beam in kept if beam[1][-1] != END and length < 4]
             ended += [beam for beam in kept if beam not in beams]
+            beams = [beam for beam in beams if beam[0] >= max(kept + ended)[0] - MARGIN]
         assert found == max(ended)[1]
         close(score, max(ended)[0], 1e-4)
 

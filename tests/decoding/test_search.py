@@ -10,6 +10,7 @@ from keras_transformer import beam_search
 from keras_transformer.decoding.candidates import best_candidates
 from keras_transformer.decoding.search import Limits, search
 from keras_transformer.decoding.shortlist import learn_lexicon
+from keras_transformer.decoding.steps import Following
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from tests.helpers import SMALL, close, normal, scramble, softmax
 
@@ -48,6 +49,15 @@ def test_it_does_not_stop_before_a_longer_path_can_win(alpha, ids, score):
     found, scores = beam_search(Scripted(logits), [[4]], length_penalty=alpha)
     assert found.numpy().tolist() == [ids]
     close(scores, [score], 1e-4)
+
+
+@pytest.mark.parametrize(("beam_size", "first"), [(4, 4), (8, 5)])
+def test_a_hypothesis_far_behind_is_dropped_unless_the_beam_is_wide(beam_size, first):
+    logits = np.zeros((3, 40, 40))  # so whatever follows 4 costs 3.7 nats
+    logits[0, 2], logits[1, 5, END] = -40, 40
+    logits[0, 2, [4, 5]] = 0, -3
+    ids, _ = beam_search(Scripted(logits), [[4]], beam_size=beam_size, max_length=2)
+    assert ids[0, 0] == first
 
 
 def test_a_wide_beam_equals_brute_force():
@@ -114,7 +124,9 @@ def test_scores_equal_rescoring_and_do_not_depend_on_the_batch(make):
 @given(st.integers(1, 4), st.integers(1, 300), st.integers(1, 9))
 def test_searching_blocks_equals_sorting_everything(beams, size, count):
     so_far, following = normal(2, beams), normal(2, beams, size)
-    sums, parents, indices = (x.numpy() for x in best_candidates(so_far, following, count))
+    rows = np.arange(2 * beams, dtype="int32")[::-1].reshape(2, beams)
+    table = Following(following.reshape(-1, size)[::-1], rows)
+    sums, parents, indices = (x.numpy() for x in best_candidates(so_far, table, count))
     everything = so_far[..., None] + following
     close(sums, -np.sort(-everything.reshape(2, -1))[:, :count])
     close(everything.reshape(-1, size)[parents, indices], sums)
