@@ -18,7 +18,10 @@ def published(name, kind):
     import torch
     import transformers
 
-    theirs = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).eval()
+    try:
+        theirs = getattr(transformers, kind).from_pretrained(name, dtype=torch.float32).eval()
+    except OSError as error:
+        pytest.skip(f"{name} cannot be downloaded: {error}")
     weights = {key: value.numpy() for key, value in theirs.state_dict().items()}
     ids = transformers.AutoTokenizer.from_pretrained(name)(TEXT, return_tensors="pt").input_ids
     assert ids.shape[1] >= 256
