@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
-from keras.src.backend.common import masking
+from keras.src.backend.common import masking, tensor_attributes
 from keras.src.models import Functional
 
 from keras_transformer._common import Tensor
@@ -23,6 +23,13 @@ def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
     """`x`, now carrying `mask`. `compute_mask` cannot see a call's other arguments."""
     masking.set_keras_mask(x, mask)
     return x
+
+
+def lent_mask(labels: Tensor, mask: Tensor | None) -> Tensor | None:
+    """`mask`, which is now noted on `labels`; or, given None, the one that was noted before."""
+    if mask is not None:
+        tensor_attributes.set_tensor_attr(labels, "_lent_mask", mask)
+    return tensor_attributes.get_tensor_attr(labels, "_lent_mask")
 
 
 def logits_of(probabilities: Tensor) -> Tensor | None:

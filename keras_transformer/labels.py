@@ -38,11 +38,11 @@ def read_labels(
     y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None, ignore_class: IgnoreClass
 ) -> Labelled:
     """Line up labels and scores. Labels that carry a mask say for themselves which are padding."""
-    own_mask, mask, logits = (
-        internals.mask_of(y_true),
-        internals.mask_of(y_pred),
-        internals.logits_of(y_pred),
-    )
+    own_mask, mask = internals.mask_of(y_true), internals.mask_of(y_pred)
+    if backends.name() == "jax" and not backends.has_value(y_true):
+        # JAX's training step drops the mask after the loss, but the metrics get the same labels.
+        mask = internals.lent_mask(y_true, mask)
+    logits = internals.logits_of(y_pred)
     scores = ops.convert_to_tensor(y_pred if logits is None else logits)
     labels = _for_each_prediction(ops.convert_to_tensor(y_true), scores)
     mask = mask if own_mask is None else own_mask

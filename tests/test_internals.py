@@ -8,7 +8,7 @@ import pytest
 
 from keras_transformer import internals
 from keras_transformer.internals import OptimizerHooks
-from tests.helpers import close, tensor
+from tests.helpers import array, close, tensor
 
 
 class Probe(OptimizerHooks):
@@ -62,3 +62,42 @@ def test_split_no_ops_in_this_thread():
     most = ctypes.CDLL(_pywrap_tf_session.__file__)._ZN10tensorflow26GetPerThreadMaxParallelismEv
     with ThreadPoolExecutor(1, initializer=internals.split_no_ops_in_this_thread) as pool:
         assert pool.submit(most).result() == 1 < most()
+
+
+def test_a_tensor_carries_a_mask_and_a_lent_one():
+    x, mask = keras.layers.Masking()(tensor([[[1.0], [0.0]]])), tensor([[True, True]])
+    assert array(internals.mask_of(x)).tolist() == [[True, False]]
+    assert internals.mask_of(internals.with_mask(x, mask)) is mask
+    assert internals.lent_mask(x, None) is None
+    assert internals.lent_mask(x, mask) is internals.lent_mask(x, None) is mask
+
+
+def test_a_softmax_notes_its_logits():
+    logits = tensor([[1.0, 2.0]])
+    noted = internals.logits_of(keras.activations.softmax(logits))
+    assert noted is logits or keras.backend.backend() == "jax"  # its arrays may take no attribute
+
+
+def test_a_symbolic_tensor_knows_its_history():
+    inputs, layer = keras.Input((2,)), keras.layers.Dense(1)
+    outputs = layer(inputs)
+    assert internals.is_wired(outputs) and not internals.is_wired(keras.KerasTensor((2,)))
+    assert internals.call_behind(outputs)[0] is layer and internals.users(inputs) == [layer]
+
+
+def test_a_layer_knows_whether_it_is_recomputed():
+    with keras.RematScope("full"):
+        inside = keras.layers.Dense(1)
+    assert internals.recomputes(inside, abs) and not internals.recomputes(keras.Layer(), abs)
+
+
+def test_a_metric_has_a_direction():
+    assert hasattr(keras.metrics.MeanSquaredError(), "_direction")
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="is TensorFlow's")
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_tensorflow_tells_whether_it_traces_for_xla(jit_compile):
+    import tensorflow as tf
+
+    assert tf.function(internals.is_tracing_for_xla, jit_compile=jit_compile)() == jit_compile

@@ -78,7 +78,7 @@ class _Chunks:
 
     def store(self, width: int) -> Any:
         """Zeros for each chunk. A graph adds to one tensor in place; eager ops would copy it."""
-        if backends.has_value(self.like):
+        if backends.has_value(self.like) and backends.name() != "jax":  # JAX traces every loop
             return [self.zeros(width)] * self.count
         zeros = self.zeros(width)
         return ops.zeros((self.count, *ops.shape(zeros)), zeros.dtype)
