@@ -229,10 +229,12 @@ class _Search:
         token_ids = tf.gather(step.vocabulary, choice.indices)
         earlier = tf.gather(tf.reshape(beams.ids, [tf.size(beams.log_probs), -1]), choice.parents)
         parents, last = tf.reshape(choice.parents, [-1]), tf.reshape(token_ids, [-1])
+        log_probs = choice.log_probs + sentences.unused_beams[:, : tf.shape(token_ids)[1]]
+        behind = log_probs < tf.reduce_max(log_probs, 1, keepdims=True) - sentences.margins
         # The model's state is large, so `retire` copies it, and only once.
         beams = beams._replace(
             ids=tf.concat([earlier, token_ids[..., None]], 2),
-            log_probs=choice.log_probs + sentences.unused_beams[:, : tf.shape(token_ids)[1]],
+            log_probs=tf.where(behind, -math.inf, log_probs),
             constraint_states=[
                 constraint.advance(gather(state, parents), last)
                 for constraint, state in zip(self.constraints, beams.constraint_states, strict=True)
@@ -257,7 +259,11 @@ class _Search:
             functools.partial(self.record, sentences, beams, ended, results),
             lambda: (results, beams.log_probs),
         )
-        hopeful = self.hopeful(step, sentences, log_probs, results)
+        # Log-probabilities only fall, so no hypothesis scores better than it would at its longest.
+        limits = sentences.limits
+        longest = tf.minimum(limits.caps, tf.maximum(limits.horizons, 2 * tf.shape(step.ids)[2]))
+        best_possible = log_probs / _penalty(longest, limits.length_penalties)
+        hopeful = best_possible > tf.gather(results.scores[:, -1:], step.rows)
         log_probs, going = tf.where(hopeful, log_probs, -math.inf), tf.reduce_any(hopeful, 1)
         by_sentence = sentences, beams.ids, log_probs, parents
         by_hypothesis = beams.constraint_states, beams.chooser_state
@@ -277,19 +283,6 @@ class _Search:
         sources = tf.gather(tf.reshape(beams.live.rows, [-1]), sources)
         model_state = gather(beams.model_state, sources)
         return remaining, _Beams(ids, log_probs, live, model_state, *states), results
-
-    def hopeful(
-        self, step: Step, sentences: _Sentences, log_probs: tf.Tensor, results: Results
-    ) -> tf.Tensor:
-        """`(A, K)`: the hypotheses that could still become results, and are within the margin."""
-        limits, length = sentences.limits, tf.shape(step.ids)[2]
-        to_beat = tf.gather(results.scores[:, -1:], step.rows)
-        # Log-probabilities only fall, so no hypothesis scores better than it would at its longest.
-        longest = tf.minimum(limits.caps, tf.maximum(limits.horizons, 2 * length))
-        could_win = log_probs > to_beat * _penalty(longest, limits.length_penalties)
-        ended = to_beat * _penalty(length, limits.length_penalties)  # as if it were this long
-        best = tf.maximum(tf.reduce_max(log_probs, 1, keepdims=True), ended)
-        return could_win & (log_probs >= best - sentences.margins)
 
     def record(
         self, sentences: _Sentences, beams: _Beams, ended: tf.Tensor, results: Results

@@ -75,10 +75,9 @@ def test_a_model_wired_at_random_gives_the_ids_of_repeated_full_passes(seed):
                 )
                 if id_ not in (0, START, END if length == 1 else 0)
             ]
-            kept = sorted(longer, reverse=True)[:2]
+            kept = [x for x in sorted(longer, reverse=True)[:2] if x[0] >= max(longer)[0] - MARGIN]
             beams = [beam for beam in kept if beam[1][-1] != END and length < 4]
             ended += [beam for beam in kept if beam not in beams]
-            beams = [beam for beam in beams if beam[0] >= max(kept + ended)[0] - MARGIN]
         assert found == max(ended)[1]
         close(score, max(ended)[0], 1e-4)
 

@@ -60,6 +60,14 @@ def test_a_hypothesis_far_behind_is_dropped_unless_the_beam_is_wide(beam_size, f
     assert ids[0, 0] == first
 
 
+def test_an_early_end_does_not_push_out_a_path_that_wins_by_its_length():
+    logits = np.full((20, 6, 6), -40.0)
+    logits[:, :, 4] = logits[19, 4, END] = 0
+    logits[1, 4, END], logits[19, 4, 4] = -2, -40
+    logits[[0, 2, 3, 4], :, 0] = np.log([[20], [20], [10], [3]])  # what the pad id takes is lost
+    assert beam_search(Scripted(logits), [[4]], max_length=20)[0].shape == (1, 20)
+
+
 def test_a_wide_beam_equals_brute_force():
     logits = 2 * normal(4, 6, 6)
     log_probs = np.log(softmax(logits))
