@@ -68,6 +68,18 @@ def uniform_on_tensorflow(shape: Any, seed: Tensor) -> Tensor:
     return tf.random.stateless_uniform(shape, seed)
 
 
+def cross_entropy_on_tensorflow(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
+    """One op, which also keeps its slope. The logits must be finite."""
+    import tensorflow as tf
+
+    if not smoothing:
+        return tf.nn.sparse_softmax_cross_entropy_with_logits(labels, logits)
+    classes = logits.shape[-1]
+    share = smoothing / classes
+    target = tf.one_hot(labels, classes, 1.0 - smoothing + share, share, dtype=logits.dtype)
+    return tf.nn.softmax_cross_entropy_with_logits(target, logits)
+
+
 def fuses_attention(dtype: str) -> bool:
     """Whether `ops.dot_product_attention` is a kernel of the backend's own, for this type."""
     if name() == "jax":

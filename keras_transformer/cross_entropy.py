@@ -1,4 +1,4 @@
-"""Cross-entropy with label smoothing: its definition, and a cheaper way for a large vocabulary."""
+"""Cross-entropy with label smoothing: its definition, and cheaper ways for TensorFlow's graphs."""
 
 from collections.abc import Callable
 
@@ -11,8 +11,14 @@ from keras_transformer._common import NEVER_BELOW, Tensor
 def cross_entropy(labels: Tensor, logits: Tensor, smoothing: float = 0.0) -> Tensor:
     """Each token's loss, from labels `(N,)` and logits `(N, V)`."""
     labels = ops.cast(labels, "int32")
-    if backends.name() == "tensorflow" and not backends.has_value(logits):
-        return _with_own_slope(labels, logits, smoothing)
+    if backends.name() != "tensorflow" or backends.has_value(logits):
+        return _by_definition(labels, logits, smoothing)
+    if backends.is_plain_tensorflow():
+        return _in_one_op(labels, logits, smoothing)
+    return _with_own_slope(labels, logits, smoothing)
+
+
+def _by_definition(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
     return _losses(labels, logits, smoothing, _mean_of_possible(logits)[0] if smoothing else None)
 
 
@@ -30,8 +36,17 @@ def _mean_of_possible(logits: Tensor) -> tuple[Tensor, Tensor]:
     return ops.sum(ops.where(possible, logits, 0.0), axis=1) / count, count
 
 
+def _in_one_op(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
+    """Without a compiler, each op is a pass over the logits. TensorFlow has one for it all."""
+    return ops.cond(
+        ops.min(logits) > NEVER_BELOW,
+        lambda: backends.cross_entropy_on_tensorflow(labels, logits, smoothing),
+        lambda: _by_definition(labels, logits, smoothing),
+    )
+
+
 def _with_own_slope(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
-    """The same losses, whose slope is written out: `softmax(logits) - smoothed target`.
+    """For XLA: the same losses, whose slope is written out: `softmax(logits) - smoothed target`.
 
     The logits are a step's largest tensor. Differentiating the definition makes six more of that
     size, and this makes one.
@@ -42,7 +57,7 @@ def _with_own_slope(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
         mean, count = _usual_mean(logits) if smoothing else (None, None)
 
         def slope(upstream: Tensor) -> Tensor:
-            # A second derivative needs this sum made again. The graph's optimiser merges the two.
+            # A second derivative needs this sum made again. XLA merges the two.
             softmax = ops.exp(logits - ops.logsumexp(logits, axis=1)[:, None])
             slopes = softmax * upstream[:, None]
             if smoothing:

@@ -1,4 +1,4 @@
-"""In a TensorFlow graph the slope is written by hand. It must be that of the definition."""
+"""TensorFlow's graphs take cheaper ways, which must give the definition's values and slopes."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,9 @@ LABELS, WEIGHTS = np.array([4, 0, 4]), np.array([1.0, -2.0, 0.5], "float32")
 
 
 @pytest.mark.parametrize("jit_compile", [False, True])
-@pytest.mark.parametrize(("smoothing", "ruled_out"), [(0, -np.inf), (0.2, None), (0.2, -np.inf)])
+@pytest.mark.parametrize(
+    ("smoothing", "ruled_out"), [(0, None), (0, -np.inf), (0.2, None), (0.2, -np.inf)]
+)
 def test_the_slope_is_the_softmax_less_the_smoothed_target(jit_compile, smoothing, ruled_out):
     @tf.function(jit_compile=jit_compile, input_signature=[tf.TensorSpec((None, 5))])
     def measure(logits):
@@ -27,7 +29,8 @@ def test_the_slope_is_the_softmax_less_the_smoothed_target(jit_compile, smoothin
     close(slopes, (softmax(logits) - target) * WEIGHTS[:, None])
 
 
-def test_a_second_derivative_is_the_softmaxs():
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_a_second_derivative_is_the_softmaxs(jit_compile):
     def curvature(logits):
         with tf.GradientTape() as outer:
             outer.watch(logits)
@@ -39,5 +42,6 @@ def test_a_second_derivative_is_the_softmaxs():
 
     shares = softmax(normal(3, 5))
     close(
-        tf.function(curvature)(tf.constant(normal(3, 5))), shares[:, :1] * (np.eye(5)[0] - shares)
+        tf.function(curvature, jit_compile=jit_compile)(tf.constant(normal(3, 5))),
+        shares[:, :1] * (np.eye(5)[0] - shares),
     )
