@@ -13,6 +13,11 @@ def name() -> str:
     return str(keras.backend.backend())
 
 
+def attributes(layer: keras.Layer) -> dict[str, Any]:
+    """`vars(layer)`, and the layers that PyTorch keeps elsewhere."""
+    return vars(layer) | dict(layer.named_children()) if name() == "torch" else vars(layer)
+
+
 def dtype_of(x: Any) -> str:
     return str(keras.backend.standardize_dtype(x.dtype))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import keras
 
+from keras_transformer import backends
 from keras_transformer._common import check_positive
 
 _QUANTIZABLE = (keras.layers.Dense, keras.layers.Embedding)
@@ -16,7 +17,7 @@ _QUANTIZABLE = (keras.layers.Dense, keras.layers.Embedding)
 
 def named_parts(layer: keras.Layer, prefix: str = "") -> Iterator[tuple[str, keras.Layer]]:
     """A layer and all that its public attributes lead to, innermost first, as `blocks.0.`."""
-    for name, value in sorted(vars(layer).items()):
+    for name, value in sorted(backends.attributes(layer).items()):
         parts = {name: value}
         if isinstance(value, list):
             parts = {f"{name}.{index}": item for index, item in enumerate(value)}

@@ -111,7 +111,7 @@ def test_a_sequence_may_be_empty(options):
     assert tuple(layers.DecoderBlock(6, 2, **options)(normal(2, 0, 8)).shape) == (2, 0, 8)
 
 
-@pytest.mark.skipif(keras.backend.backend() == "jax", reason="JAX has no float64 by default")
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="elsewhere Keras narrows it")
 def test_float64_keeps_its_precision():
     layer = layers.MultiHeadAttention(2, positions="relative", dtype="float64")
     x = tensor(X.astype("float64") + 1e-9)
