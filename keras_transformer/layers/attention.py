@@ -222,14 +222,20 @@ class MultiHeadAttention(MaskReader, Projections):
             raise ValueError("Only attention without positions or a window can cache a memory.")
         return self._heads(self.key_dense, memory), self._heads(self.value_dense, memory)
 
-    def attend_to_memory(self, x: Tensor, memory: Memory, mask: Tensor | None = None) -> Tensor:
+    def attend_to_memory(
+        self,
+        x: Tensor,
+        memory: Memory,
+        mask: Tensor | None = None,
+        query_mask: Tensor | None = None,
+    ) -> Tensor:
         """Cross-attention for `(B * K, T, D)`, where `K` rows in turn share a memory and `mask`."""
         # The beams of one sentence are its queries, so its keys are stored once.
-        by_sentence = ops.reshape(x, (ops.shape(memory[0])[0], -1, x.shape[-1]))
-        queries, pattern = (
-            self._heads(self.query_dense, by_sentence),
-            Pattern(keys=Tokens(as_mask(mask))),
-        )
+        sentences = ops.shape(memory[0])[0]
+        queries = self._heads(self.query_dense, ops.reshape(x, (sentences, -1, x.shape[-1])))
+        if query_mask is not None:
+            query_mask = ops.reshape(as_mask(query_mask), (sentences, -1))
+        pattern = Pattern(Tokens(query_mask), Tokens(as_mask(mask)))
         with whole_matrices():
             outputs = self._attend(queries, *memory, pattern)
         return reshape_rows(refuse_additive(outputs, memory_mask=mask), x, *ops.shape(x)[1:])

@@ -73,7 +73,7 @@ class Block(MaskReader):
 
         def attend_to_self(x: Tensor) -> Tensor:
             rules = {"attention_mask": attention_mask, "use_causal_mask": causal}
-            return self.self_attention(x, x, **tokens.as_arguments(), **rules)
+            return self.self_attention(x, x, **tokens.as_attention_arguments(), **rules)
 
         with recording(with_scores) as records:
             x = self._forward(x, attend_to_self, attend_to_memory, tokens, causal)
@@ -125,7 +125,8 @@ class Block(MaskReader):
 
         attend_to_memory = None
         if attention := self._memory_attention(memory):
-            attend_to_memory = partial(attention.attend_to_memory, memory=memory, mask=memory_mask)
+            masks = {"mask": memory_mask, "query_mask": padding.get("mask")}
+            attend_to_memory = partial(attention.attend_to_memory, memory=memory, **masks)
         return self._forward(x, attend_to_self, attend_to_memory, Tokens(), True), cache
 
     def _memory_attention(self, memory: object) -> Any:

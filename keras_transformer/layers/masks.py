@@ -22,6 +22,11 @@ class Tokens(NamedTuple):
         mask = False if self.mask is None else self.mask
         return {"mask": mask, "segment_ids": self.segments, "positions": self.positions}
 
+    def as_attention_arguments(self) -> dict[str, Any]:
+        """For self-attention, which would also obey any mask that its input still carries."""
+        arguments = self.as_arguments()
+        return arguments | {"query_mask": arguments["mask"], "value_mask": False, "key_mask": False}
+
 
 class Pattern(NamedTuple):
     """The rules by which `T` queries see `S` keys."""

@@ -37,6 +37,13 @@ def test_an_additive_mask_is_refused(hidden):
         layers.scaled_dot_product_attention(X, X, X, additive)
 
 
+@pytest.mark.parametrize("mask", [False, np.ones((1, 5), bool)])
+def test_a_mask_that_is_passed_replaces_the_one_that_the_input_carries(mask):
+    x, memory = layers.TokenEmbedding(9, 8)(PADDED[:, ::-1].copy()), normal(1, 2, 8)
+    for layer in (layers.DecoderBlock(6, 2), layers.Decoder(1, 6, 2, normalize_first=True)):
+        close(layer(x, memory, mask=mask), layer(array(x), memory))
+
+
 def test_segment_zero_is_a_segment_like_any_other():
     stack, x = layers.Encoder(1, 6, 2, positions="sinusoidal"), normal(1, 6, 8)
     together = stack(x, segment_ids=np.array([[0, 0, 0, 1, 1, 1]]))
