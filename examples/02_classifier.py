@@ -1,11 +1,17 @@
-"""A text classifier from `EncoderBlock`, in a Functional model.
+"""A text classifier from `EncoderBlock`, in a Functional model, as a SavedModel from text to label.
+
+    python examples/02_classifier.py [OUT]
 
 It tells whether a sentence's subject is a person. People appear as objects just as often, so a bag
 of words cannot know: the model has to use the order.
 """
 
+import sys
+import tempfile
+
 import keras
 import numpy as np
+import tensorflow as tf
 
 from keras_transformer import Tokenizer
 from keras_transformer.data import demo
@@ -15,7 +21,6 @@ keras.utils.set_random_seed(0)
 texts = [example.source for example in demo.examples(3000)]
 labels = np.array([bool({"child", "farmer", "teacher"} & set(t.split()[:3])) for t in texts])
 tokenizer = Tokenizer.train(texts, vocabulary_size=500)
-ids = keras.utils.pad_sequences(tokenizer.encode(texts), padding="post")
 
 inputs = keras.Input((None,), dtype="int32")
 x = TokenEmbedding(tokenizer.vocabulary_size, 32)(inputs)  # its padding mask reaches every layer
@@ -25,5 +30,16 @@ x = keras.layers.GlobalAveragePooling1D()(x)
 model = keras.Model(inputs, keras.layers.Dense(1, activation="sigmoid")(x))
 
 model.compile(keras.optimizers.Adam(3e-3), "binary_crossentropy", metrics=["accuracy"])
-history = model.fit(ids, labels, batch_size=50, epochs=8, validation_split=0.2, verbose=2)
+history = model.fit(
+    tokenizer(texts), labels, batch_size=50, epochs=8, validation_split=0.2, verbose=2
+)
+
+text = keras.Input((), dtype="string", name="text")
+label = keras.ops.cast(model(tokenizer(text))[:, 0] > 0.5, "int32")  # the tokenizer is a layer too
+out = sys.argv[1] if len(sys.argv) > 1 else tempfile.mkdtemp()
+keras.Model(text, label).export(out, verbose=False)
+
+unseen = ["the farmer sees a small dog", "a small dog sees the farmer"]
+classifier = tf.saved_model.load(out)
+print(f"From {out}:", classifier.serve(tf.constant(unseen)).numpy())
 print(f"Accuracy on unseen sentences: {history.history['val_accuracy'][-1]:.3f}")

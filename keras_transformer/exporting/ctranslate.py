@@ -21,6 +21,7 @@ _ACTIVATIONS = {
     "relu": specs.Activation.RELU,
     "reglu": specs.Activation.RELU,
     "gelu": specs.Activation.GELU,
+    "gelu_tanh": specs.Activation.GELUTanh,
     "geglu": specs.Activation.GELUTanh,
     "silu": specs.Activation.SWISH,
     "swiglu": specs.Activation.SWISH,
@@ -30,7 +31,9 @@ _ACTIVATIONS = {
 def export_ctranslate2(run: runs.Run, path: Path, quantization: str | None = None) -> None:
     """Write a CTranslate2 model, and its tokenizers, into the new folder `path`."""
     model, vocabulary = _expressible(run.model), run.vocabulary
-    checks.require_finite(model)
+    checks.fitted(model, *vocabulary[:2])
+    if any(tokenizer.is_from_keras for tokenizer in vocabulary.tokenizers):
+        raise InputError("CTranslate2's export needs SentencePiece, not a TextVectorization.")
     options = {
         "pre_norm": model.normalize_first,
         "activation": _ACTIVATIONS[model.activation],
@@ -41,9 +44,10 @@ def export_ctranslate2(run: runs.Run, path: Path, quantization: str | None = Non
     depths = len(model.encoder.blocks), len(model.decoder.blocks)
     spec = specs.TransformerSpec.from_config(depths, model.num_heads, **options)
     source_table, target_table = (
-        embedding.embeddings.numpy() for embedding in (model.embedding, model.decoder_embedding())
+        np.array(embedding.matrix()) for embedding in (model.embedding, model.decoder_embedding())
     )
     spec.encoder.embeddings[0].weight, spec.decoder.embeddings.weight = source_table, target_table
+    spec.encoder.scale_embeddings = spec.decoder.scale_embeddings = bool(model.scale)
     _copy_stack(spec.encoder, model.encoder, model.hidden_dim)
     _copy_stack(spec.decoder, model.decoder, model.hidden_dim)
     for name, weight in zip(("weight", "bias"), model.output_weights(), strict=False):
@@ -72,6 +76,7 @@ def _expressible(model: Any) -> Transformer:
     refused = {
         "normalization": model.normalization in ("batch", "group"),
         "positions": model.positions == "rotary",
+        "source_dim": model.source_dim is not None,
         "sliding_window": model.sliding_window is not None,
         "num_key_value_heads": model.num_key_value_heads not in (None, model.num_heads),
         "activation": str(model.activation) not in _ACTIVATIONS,

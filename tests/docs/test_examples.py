@@ -27,8 +27,9 @@ def test_pairs_become_a_saved_model_that_translates(tmp_path):
     assert translation == reference and (tmp_path / "saved_model.pb").exists()
 
 
-def test_the_classifier_learns_word_order():
-    assert float(example(2)[-1].split()[-1]) > 0.98
+def test_the_classifier_learns_word_order_and_is_served_from_text(tmp_path):
+    *_, labels, accuracy = example(2, tmp_path)
+    assert float(accuracy.split()[-1]) > 0.98 and labels.endswith("[1 0]")
 
 
 def test_the_language_model_samples_sentences():
@@ -51,3 +52,12 @@ def test_the_http_client_translates_and_aligns():
 def test_english_to_korean_answers_in_hangul_and_draws(tmp_path):
     assert re.search("[가-힣]", example(6, DATA / "tatoeba" / "kor.txt", tmp_path, "3")[-1])
     assert (tmp_path / "attention.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_tutorials_model_translates_through_its_export(tmp_path):
+    reference, translation = (line.split()[1:] for line in example(7, tmp_path)[-2:])
+    assert translation == reference
+
+
+def test_the_digit_reader_reads_unseen_images_through_its_saved_model(tmp_path):
+    assert float(example(8, tmp_path)[-1].split()[-1]) >= 0.95

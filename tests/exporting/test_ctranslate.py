@@ -44,8 +44,9 @@ def test_greedy_lines_are_ours(demo_run, translator, unseen, tmp_path, quantizat
             "use_bias": False,
             "key_dim": 6,
         },
+        {"activation": "gelu_tanh", "scale": False},
     ],
-    ids=["paper", "marian", "learned", "t5"],
+    ids=["paper", "marian", "learned", "t5", "unscaled"],
 )
 def test_log_probabilities_are_ours(tokenizer, tmp_path, options):
     model = scramble(Transformer(tokenizer.vocabulary_size, **SMALL, **options))

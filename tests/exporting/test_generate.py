@@ -10,10 +10,11 @@ from keras_transformer.errors import InputError
 from keras_transformer.exporting import signatures
 from keras_transformer.exporting.saved_model import graph_of_model
 from keras_transformer.layers import DecoderBlock, TokenEmbedding
+from keras_transformer.models import LanguageModel, Transformer
 from keras_transformer.translation import loading
 from tests.exporting.stock import served
 from tests.exporting.test_own_models import WORDS, without_unknown
-from tests.helpers import normal, scramble, softmax
+from tests.helpers import SMALL, normal, scramble, softmax
 from tests.models import own
 
 DEFAULTS = {"max_length": [8], "temperature": [1.0], "top_k": [0], "top_p": [1.0], "seed": [7]}
@@ -108,3 +109,20 @@ def test_a_model_of_features_is_served_from_floats(tmp_path):
     assert run("generate", features=batch[2:], **DEFAULTS)["text"] == together[2:]
     with pytest.raises(tf.errors.InvalidArgumentError, match="NaN"):
         run("serving_default", features=batch * np.nan)
+
+
+@pytest.mark.slow
+def test_our_own_language_model_and_transformer_of_features_sample_as_generate_does():
+    model = without_unknown(scramble(LanguageModel(own.SIZE, **SMALL, output_bias=True), 0.3))
+    model.logit_bias.assign_sub(50.0 * np.isin(np.arange(own.SIZE), [0, own.START]))
+    new = WORDS.decode(generate(model, [[2, 4, 5], [2, 6]], max_length=8, temperature=0))
+    found = sampler(graph_of_model(model, WORDS))(["a b ", "c"], temperature=[0.0])
+    assert found == [new[0], f" {new[1]}".rstrip()]
+
+    model = without_unknown(
+        own.lively(Transformer(own.SIZE, **SMALL, source_dim=3, output_bias=True))
+    )
+    graph, batch = graph_of_model(model, WORDS), normal(2, 4, 3)
+    padded = np.pad(batch, [[0, 0], [0, 2], [0, 0]])
+    first, second = (graph.signatures["generate"](x, **DEFAULTS)["text"] for x in (batch, padded))
+    assert first.numpy().tolist() == second.numpy().tolist() and all(first.numpy())

@@ -11,6 +11,7 @@ from keras_transformer.translation.loading import load_run
 from tests.exporting.stock import served
 from tests.helpers import close
 from tests.models import own
+from tests.models.wired import wired
 
 TEXTS = ["a b", "c d e a f", "g g"]
 
@@ -27,8 +28,10 @@ WORDS = words(start="start", end="end")
 
 def without_unknown(model):
     """An export never writes `[UNK]`, where `beam_search` may."""
-    bias = [w for w in model.weights if w.shape == (own.SIZE,)][-1]
-    bias.assign(bias - 50 * (np.arange(own.SIZE) == 1))
+    penalty = 50 * (np.arange(own.SIZE) == 1).astype("float32")
+    if not (biases := [w for w in model.weights if w.shape == (own.SIZE,)]):
+        return keras.Model(model.input, model.output - penalty)
+    biases[-1].assign_sub(penalty)
     return model
 
 
@@ -37,6 +40,7 @@ def searched(model, tokenizer=WORDS, **options):
     return [WORDS.decode(beam_search(model, tokenizer([x]), **options)[0])[0] for x in TEXTS]
 
 
+@pytest.mark.slow
 def test_a_functional_model_gets_every_signature_and_can_be_exported_again(tmp_path):
     model = without_unknown(own.functional(activation="softmax"))
     export(model, WORDS, tmp_path, prose=False)
@@ -87,6 +91,15 @@ def test_a_subclass_that_reads_its_padding_answers_alike_in_any_batch():
     assert translator.translate(TEXTS) == searched(model)
     alone = [translator.score([text], ["a"])[0] for text in TEXTS]
     assert translator.score(TEXTS, ["a"] * 3) == pytest.approx(alone)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(4))
+def test_the_export_of_a_model_wired_at_random_gives_the_searchs_text(seed, tmp_path):
+    model = without_unknown(wired(seed, own.SIZE)[0])
+    export(model, WORDS, tmp_path, prose=False)
+    found = served(tmp_path, model)("serving_default", text=TEXTS)["translation"]
+    assert found == searched(model)
 
 
 def test_parts_that_do_not_fit_are_refused(tokenizer, tmp_path):
