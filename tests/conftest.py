@@ -19,6 +19,12 @@ DEMO_FLAGS = [
 ]
 
 
+@pytest.fixture
+def no_collecting(monkeypatch):
+    """Keras collects the whole process's garbage after each layer that it quantises."""
+    monkeypatch.setattr("gc.collect", lambda: 0)
+
+
 @pytest.fixture(scope="session")
 def demo_run(tmp_path_factory, worker_id):
     """A run trained on the demo task by the command line, once for all test processes."""

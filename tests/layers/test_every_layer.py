@@ -119,6 +119,7 @@ def test_each_block_option_reaches_the_computation(name):
 
 
 @every_layer
+@pytest.mark.usefixtures("no_collecting")
 def test_it_is_quantised_and_stays_so(cls, options, inputs, tmp_path):
     model = scramble(model_of(cls(**options), inputs))
     expected = array(model(tuple(inputs)))

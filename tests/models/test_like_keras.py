@@ -51,6 +51,7 @@ def test_a_subclass_is_loaded_as_the_same_model(make, tmp_path):
 
 
 @every_model
+@pytest.mark.usefixtures("no_collecting")
 def test_it_is_quantised_saved_and_decoded(make, x, tmp_path):
     model = scramble(make())
     expected = array(model(x))
