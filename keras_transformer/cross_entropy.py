@@ -24,7 +24,7 @@ def _by_definition(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
 
 def _losses(labels: Tensor, logits: Tensor, smoothing: float, mean: Tensor | None) -> Tensor:
     expected = ops.take_along_axis(logits, labels[:, None], axis=1)[:, 0]
-    if smoothing:
+    if mean is not None:
         expected = (1 - smoothing) * expected + smoothing * mean
     return ops.logsumexp(logits, axis=1) - expected
 

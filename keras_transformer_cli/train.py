@@ -96,7 +96,7 @@ def train(
     import keras_transformer
     from keras_transformer.data import read_pairs
 
-    settings = (_read_config(config) if config else {}) | flags
+    settings: dict[str, Any] = (_read_config(config) if config else {}) | flags
     preset_in_file = settings.pop("preset", None)
     preset = preset or preset_in_file
     keras_transformer.tune_process("train", recurrent=_is_recurrent(preset, out, init_from))

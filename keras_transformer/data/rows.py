@@ -65,7 +65,7 @@ def _separator(name: str, lines: list[str]) -> str:
     filled = [line[:1000].replace("\0", "") for line in lines if line.strip()]
     common = [s for s in _SEPARATORS if 2 * sum(s in line for line in filled) >= len(filled) > 0]
     dialect = common and clevercsv.Detector().detect("\n".join(filled), delimiters=common)
-    found = {dialect.delimiter} & set(common) if dialect else set()
+    found = {separator for separator in common if dialect and dialect.delimiter == separator}
     even = {separator for separator in _SEPARATORS if _splits_evenly(lines, separator)}
     if len(even) > 1:
         raise InputError(

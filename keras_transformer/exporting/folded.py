@@ -9,7 +9,7 @@ from keras_transformer.exporting import folded_blocks
 from keras_transformer.models import Transformer
 from keras_transformer.models.adapters import Adapter
 from keras_transformer.models.adapters.cached import CachedDecoder
-from keras_transformer.models.protocol import Live, Nest, OutputWeights, Searchable, max_positions
+from keras_transformer.models.protocol import Live, Nest, OutputWeights, max_positions
 
 
 def fold(model: Any) -> list[Nest]:
@@ -17,7 +17,7 @@ def fold(model: Any) -> list[Nest]:
     return [folded_blocks.fold(layer) for layer in _foldable(model)]
 
 
-def with_kernels(model: Any, kernels: list[Nest]) -> Searchable:
+def with_kernels(model: Any, kernels: list[Nest]) -> Any:
     """A model that gives the same logits as `model`, for a search."""
     if not kernels:
         return model

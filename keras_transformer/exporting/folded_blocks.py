@@ -164,6 +164,7 @@ class _Block(NamedTuple):
 
     def attend_to_memory(self, x: tf.Tensor, memory: Nest, hidden: list[tf.Tensor]) -> tf.Tensor:
         attention, (keys, values) = self.layer.cross_attention, memory
+        assert attention is not None
         heads, size = attention.num_heads, attention.head_dim
         there, back = self.step.routes(heads, attention.num_key_value_heads)
         queries = tf.gather(tf.reshape(self.product("query", x, heads * size), [-1, size]), there)

@@ -115,7 +115,7 @@ class SentenceModel:
         limits = Limits(beam_sizes, penalties, caps, tf.where(chosen, caps, self.horizons(lengths)))
 
         def batch(rows: tf.Tensor) -> Found:
-            rest = prefixes, sentences.required, limits, chosen, shortlist
+            rest: Any = prefixes, sentences.required, limits, chosen, shortlist
             rest = tf.nest.map_structure(lambda x: x if x is None else tf.gather(x, rows), rest)
             source = self.source_rows(source_ids, lengths, rows)
 
@@ -123,7 +123,8 @@ class SentenceModel:
                 keys = self.keys(tf.gather(sentences.source, rows))
                 return draws.sampling(tf.gather(sentences.row, rows), keys)
 
-            ids, scores = self._search(source, *rest, DrawsOrSearches(draws.on, sampling), width)
+            chooser = DrawsOrSearches(draws.on, sampling)
+            ids, scores = self._search(source, *rest, chooser=chooser, width=width)
             texts = self.target.detokenize(tf.reshape(ids, [-1, tf.shape(ids)[2]]))
             capped = ~tf.reduce_any(ids == self.model.end_id, axis=2)
             return Found(tf.reshape(texts, tf.shape(scores)), scores, capped)
@@ -188,6 +189,7 @@ class SentenceModel:
         limits: Limits,
         cap_is_chosen: tf.Tensor,
         shortlist: tf.Tensor,
+        *,
         chooser: Chooser,
         width: tf.Tensor,
     ) -> Results:

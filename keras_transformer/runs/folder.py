@@ -39,7 +39,7 @@ from keras_transformer.runs.config import (
     parse,
 )
 from keras_transformer.runs.progress import Progress, Row
-from keras_transformer.runs.settings import MODELS, Settings
+from keras_transformer.runs.settings import Settings
 from keras_transformer.runs.spares import Spares
 from keras_transformer.runs.vocabulary import LEXICON, TOKENIZERS, Vocabulary, tokenizer_digests
 
@@ -192,7 +192,7 @@ class RunFolder:
                 f"{self._model} cannot be loaded: {reason} If the run has its checkpoints, move "
                 "this file away, and they will stand in for it."
             ) from error
-        if not isinstance(model, tuple(MODELS.values())):
+        if not isinstance(model, TranslationModel):
             raise InputError(
                 f"{self._model} holds a {type(model).__name__}, which is not a translation model."
             )

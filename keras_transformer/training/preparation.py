@@ -59,9 +59,9 @@ def _grown(parent: Run, corpus: Corpus) -> Vocabulary:
     if not (characters := sorted({*missing[0], *missing[1]})):
         return parent.vocabulary
     notice(f"Added pieces for {len(characters):,} characters: {''.join(characters[:60])!r}")
-    sizes = parent.model.vocabulary_size, parent.model.target_vocabulary_size
-    if sizes[1] is None:
-        missing, sizes = [characters, characters], (sizes[0], sizes[0])
+    sizes = parent.model.vocabulary_size, parent.model.decoder_embedding().vocabulary_size
+    if parent.model.target_vocabulary_size is None:
+        missing = [characters, characters]
     grown = [
         growth.with_characters(tokenizer, added, size) if added else tokenizer
         for tokenizer, added, size in zip((source, target), missing, sizes, strict=True)

@@ -67,7 +67,8 @@ def train(
         recipe, scratch = chosen.recipe, folder.path if cluster.is_chief else None
         by_source = folder.splits_by_source
         split = cleaning.split(pairs, validation_pairs, recipe, scratch, by_source=by_source)
-        digests = Digests(**split.digests, parent=weights_digest(parent.model) if parent else None)
+        parent_digest = weights_digest(parent.model) if parent else None
+        digests = Digests.model_validate({**split.digests, "parent": parent_digest})
         if resuming:
             folder.require_same_run(chosen, digests, parent_folder)
             vocabulary = folder.read_vocabulary()
