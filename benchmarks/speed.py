@@ -3,12 +3,23 @@
 import argparse
 from pathlib import Path
 
+import harness
 from decoding_speed import decoding, start_up
-from harness import IMAGES, ROUNDS, WORK
+from harness import COMMAND, IMAGES, ROUNDS, WORK
 from matplotlib.figure import Figure
 from training_speed import training
 
 from keras_transformer.data import multi30k
+
+
+def long_inputs(run):
+    """The command's time and memory on `decoding`'s lines, and on ten times as many."""
+    text, rows = (WORK / "lines.txt").read_text(encoding="utf-8"), []
+    for lines in (text, text * 10):
+        (WORK / "input.txt").write_text(lines, encoding="utf-8")
+        seconds, peak = harness.measure([*COMMAND, "translate", run, "--input", WORK / "input.txt"])
+        rows.append([f"{len(lines.splitlines()):,}", f"{seconds:.1f}", f"{peak / 1e9:.2f} GB"])
+    harness.table(["`translate`, lines", "Seconds, with start-up", "Peak memory"], rows)
 
 
 def chart(panels, path):
@@ -33,6 +44,7 @@ if __name__ == "__main__":
     WORK.mkdir(exist_ok=True)
     decoded = decoding(arguments.run, multi30k.read(data, "val"), ROUNDS)
     start_up(arguments.run, ROUNDS)
+    long_inputs(arguments.run)
     trained = training(arguments.run, data, "tiny", steps=20, rounds=ROUNDS)
     chart(
         {"Training: target tokens a second": trained, "Beam 4: sentences a second": decoded},

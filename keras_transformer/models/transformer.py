@@ -145,7 +145,8 @@ class Transformer(TranslationModel, MadeOfStacks):
         x = self.decoder_embedding().lookup(token_ids)
         padding: dict[str, Any] = {"padded": False}
         if isinstance(state[0], FixedCache):  # sampling may draw the pad id; a search never does
-            padding = {"mask": (ops.not_equal(token_ids, self.pad_id) | (position == 0))[:, None]}
+            real = ops.logical_or(ops.not_equal(token_ids, self.pad_id), ops.equal(position, 0))
+            padding = {"mask": real[:, None]}
         return self.decoder.decode_step(x, position, state, keys_and_values, mask, **padding)
 
     def _embed_source(self, source: Tensor) -> Tensor:

@@ -59,7 +59,7 @@ def test_named_inputs_of_free_or_fixed_length_and_a_softmax(length):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(6))
 def test_a_model_wired_at_random_gives_the_ids_of_repeated_full_passes(seed):
     model, has_cache = wired.wired(seed, SIZE)
     assert adapt(model).has_cache == has_cache

@@ -189,9 +189,8 @@ class CachedDecoder:
             padding = {"mask": mask} if fixed else {"padded": False}
             y, caches[key] = layer.decode_step(x, position, caches[key], *seen, **padding)
         else:
-            y = layer.attend_to_memory(ops.cast(x, layer.compute_dtype), *seen)
-            if fixed and mask is not None:  # a pad sees nothing, so it gets only the bias
-                y = ops.where(mask[..., None], y, layer.output_dense.bias if layer.use_bias else 0)
+            x = ops.cast(x, layer.compute_dtype)
+            y = layer.attend_to_memory(x, *seen, query_mask=mask if fixed else None)
         values[call.outputs[0]] = internals.with_mask(y, mask)
 
     def _logits(self, x: Tensor, weights: OutputWeights) -> Tensor:
