@@ -73,6 +73,8 @@ def export_ctranslate2(run: runs.Run, path: Path, quantization: str | None = Non
 def _expressible(model: Any) -> Transformer:
     if not isinstance(model, Transformer):
         raise InputError(f"CTranslate2 runs Transformers only, not a {type(model).__name__}.")
+    if any(weight.dtype == "int8" for weight in model.weights):
+        raise InputError("This model is quantised. Export it in floats, with --quantization int8.")
     refused = {
         "normalization": model.normalization in ("batch", "group"),
         "positions": model.positions == "rotary",

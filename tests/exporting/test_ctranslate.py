@@ -84,3 +84,10 @@ def test_the_task_prefix_is_in_a_file_beside_the_model(tokenizer, tmp_path):
     export_ctranslate2(runs.Run(model, runs.Vocabulary(french)), tmp_path)
     text = (tmp_path / "task_prefix.txt").read_text("utf-8") + "a dog"
     assert [*load(tmp_path)[1].encode(text), 3] == french.encode("a dog")
+
+
+def test_a_model_that_keras_has_quantised_is_refused(tokenizer, tmp_path):
+    model = Transformer(tokenizer.vocabulary_size, **SMALL)
+    model.quantize("int8")
+    with pytest.raises(InputError, match="is quantised"):
+        export_ctranslate2(runs.Run(model, runs.Vocabulary(tokenizer)), tmp_path)
