@@ -1,6 +1,6 @@
 """Calling a SavedModel with none of this library's code.
 
-python examples/04_bare_saved_model.py saved_models/multi30k-en-de/2
+python examples/04_bare_saved_model.py saved_models/multi30k-en-de/3
 """
 
 import sys

@@ -6,17 +6,23 @@ import pytest
 from keras_transformer import Translator
 from keras_transformer.data import multi30k
 from keras_transformer.evaluation import corpus_scores
+from keras_transformer.translation.loading import load_run
 from tests.helpers import DATA, SHIPPED, needs_data
 
 
 @pytest.fixture(scope="module")
 def shipped():
-    return Translator.load(SHIPPED / "2")
+    return Translator.load(SHIPPED / "3")
 
 
 def test_the_shipped_model_is_small_and_translates(shipped):
-    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 15_000_000
+    assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 17_000_000
     assert shipped.translate(["Two dogs play in the snow."]) == ["Zwei Hunde spielen im Schnee."]
+
+
+def test_it_carries_its_parts():
+    model, vocabulary = load_run(SHIPPED)
+    assert model.count_params() == 2_716_640 and vocabulary.lexicon is not None
 
 
 @needs_data
