@@ -5,8 +5,10 @@ import subprocess
 import sys
 
 import pytest
+from babel.messages import Catalog
+from babel.messages.mofile import write_mo
 
-from keras_transformer.data import demo
+from keras_transformer.data import demo, read_aligned, read_pairs
 from tests.helpers import DATA, ROOT, SHIPPED, needs_data
 from tests.server.conftest import serving
 
@@ -39,7 +41,7 @@ def test_the_language_model_samples_sentences():
 
 
 def test_the_bare_saved_model_gives_alternatives():
-    best, *alternatives = example(4, SHIPPED / "2")
+    best, *alternatives = example(4, SHIPPED / "3")
     assert "Hund" in best and alternatives[0].endswith(best) and len(set(alternatives)) == 3
 
 
@@ -61,3 +63,16 @@ def test_the_tutorials_model_translates_through_its_export(tmp_path):
 
 def test_the_digit_reader_reads_unseen_images_through_its_saved_model(tmp_path):
     assert float(example(8, tmp_path)[-1].split()[-1]) >= 0.95
+
+
+def test_catalogues_become_pairs_and_a_test_set_that_shares_no_source(tmp_path):
+    for folder, messages in (("a", {"Open": "Öffnen"}), ("b", {"Open": "Auf", "a\nb": "c\nd"})):
+        catalogue = Catalog()
+        for source, target in messages.items():
+            catalogue.add(source, target)
+        (path := tmp_path / folder / "de" / "LC_MESSAGES").mkdir(parents=True)
+        with (path / "program.mo").open("wb") as file:
+            write_mo(file, catalogue)
+    example(9, tmp_path / "a", tmp_path / "b", tmp_path)
+    assert list(read_pairs(tmp_path / "messages.jsonl", languages="en,de")) == [("Open", "Öffnen")]
+    assert list(read_aligned(tmp_path / "test.en", tmp_path / "test.de")) == [("a b", "c d")]

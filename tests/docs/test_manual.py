@@ -1,5 +1,6 @@
 """The snippets of today's manual and of the released one, in the order of their page."""
 
+import json
 import re
 import shlex
 import shutil
@@ -40,6 +41,8 @@ def readers_folder(tmp_path, monkeypatch, demo_run, unseen):
         (tmp_path / name).write_text(
             "\n".join(map(separator.join, [("English", "German"), *pairs]))
         )
+    messages = [json.dumps({"en": source, "de": target}) for source, target in pairs]
+    (tmp_path / "messages.jsonl").write_text("\n".join(messages))
     return tmp_path
 
 
@@ -48,6 +51,8 @@ def run_command(arguments, folder):
 
     def check_training(pairs, out, *, validation_pairs, preset, init_from, settings):
         assert list(pairs) and resolve(preset, settings)
+        if init_from and not out.exists():
+            shutil.copytree(init_from, out)
 
     def stand_in_for_import(name, out, *, prefix, revision):
         shutil.copytree(folder / "runs" / "mine", out)
