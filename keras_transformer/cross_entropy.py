@@ -49,7 +49,7 @@ def _with_own_slope(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
     """For XLA: the same losses, whose slope is written out: `softmax(logits) - smoothed target`.
 
     The logits are a step's largest tensor. Differentiating the definition makes six more of that
-    size, and this makes one.
+    size, and this overwrites them in one pass.
     """
 
     @ops.custom_gradient
@@ -59,12 +59,11 @@ def _with_own_slope(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
         def slope(upstream: Tensor) -> Tensor:
             # A second derivative needs this sum made again. XLA merges the two.
             softmax = ops.exp(logits - ops.logsumexp(logits, axis=1)[:, None])
-            slopes = softmax * upstream[:, None]
+            is_label = ops.equal(ops.arange(logits.shape[1], dtype="int32"), labels[:, None])
+            target = (1 - smoothing) * ops.cast(is_label, logits.dtype)
             if smoothing:
-                shares = (smoothing * upstream / count)[:, None]
-                slopes = ops.where(logits <= NEVER_BELOW, 0.0, slopes - shares)
-            places = ops.stack([ops.arange(ops.shape(labels)[0], dtype="int32"), labels], axis=1)
-            return ops.scatter_update(slopes, places, (smoothing - 1) * upstream, reduction="add")
+                target += ops.where(logits > NEVER_BELOW, smoothing / count[:, None], 0.0)
+            return (softmax - target) * upstream[:, None]
 
         return _losses(labels, logits, smoothing, mean), slope
 
@@ -76,4 +75,7 @@ def _usual_mean(logits: Tensor) -> tuple[Tensor, Tensor]:
     logits = ops.stop_gradient(logits)
     mean = ops.mean(logits, axis=1)
     usual = mean, ops.full_like(mean, logits.shape[1])
-    return ops.cond(ops.min(logits) > NEVER_BELOW, lambda: usual, lambda: _mean_of_possible(logits))
+    # XLA would run both branches, were they only arithmetic and sums. The flip changes no result.
+    return ops.cond(
+        ops.min(logits) > NEVER_BELOW, lambda: usual, lambda: _mean_of_possible(ops.flip(logits, 1))
+    )
