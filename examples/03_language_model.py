@@ -17,7 +17,7 @@ shape = {"num_layers": 2, "hidden_dim": 32, "num_heads": 4, "intermediate_dim": 
 model = LanguageModel(tokenizer.vocabulary_size, **shape, positions="rotary", dropout=0.0)
 optimizer = make_optimizer(model, total_steps=6 * len(dataset), learning_rate=0.02, warmup_steps=20)
 model.compile(optimizer, LabelSmoothingLoss(0.0), metrics=[Perplexity()])
-model.fit(dataset, epochs=6, verbose=2)
+model.fit(dataset, epochs=6, shuffle=False, verbose=2)
 
 # A prompt begins with the start id. Here that is all of it, so each row is a new sentence.
 ids = generate(model, [[tokenizer.start_id]] * 5, max_length=16, top_p=0.9, seed=0)
