@@ -61,7 +61,7 @@ def _with_own_slope(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:
             softmax = ops.exp(logits - ops.logsumexp(logits, axis=1)[:, None])
             is_label = ops.equal(ops.arange(logits.shape[1], dtype="int32"), labels[:, None])
             target = (1 - smoothing) * ops.cast(is_label, logits.dtype)
-            if smoothing:
+            if count is not None:
                 target += ops.where(logits > NEVER_BELOW, smoothing / count[:, None], 0.0)
             return (softmax - target) * upstream[:, None]
 
