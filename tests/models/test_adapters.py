@@ -23,13 +23,14 @@ SOURCE = np.array([[4, 9, 3, 0, 0, 0], [5, 6, 4, 7, 1, 3]], "int32")
 TARGET = np.array([[2, 5, 6], [2, 8, 8], [2, 7, 4], [2, 10, 1]], "int32")  # two beams each
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("seed", "parts"),
     [
         (0, ["block", "attention", "cross", "dense"]),
         (1, ["nested", "luong", "arithmetic", "feed-forward"]),
-        pytest.param(2, ["shared", "summary", "causal encoder"], marks=pytest.mark.slow),
-        pytest.param(3, ["stack", "no memory"], marks=pytest.mark.slow),
+        (2, ["shared", "summary", "causal encoder"]),
+        (3, ["stack", "no memory"]),
     ],
     ids=str,
 )
@@ -75,10 +76,12 @@ def test_only_calls_that_treat_each_token_alone_get_a_cache(name):
     assert (CachedDecoder.of(full_pass) is not None) == (name in PER_TOKEN)
 
 
+@pytest.mark.slow
 def test_a_start_id_that_is_masked_as_padding_gets_no_cache():
     assert not adapt(own.functional(), start_id=0).has_cache
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [None, 6])
 def test_an_adapter_finds_the_cross_attention(length):
     inputs = own.ids_input(length), own.ids_input(length)

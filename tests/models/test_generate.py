@@ -31,7 +31,7 @@ LANGUAGE_MODELS = {
         LanguageModel(SIZE, **SMALL | {"num_layers": 1}, positions="rotary"), 0.5
     ),
     "sequential": lambda: sequential(DecoderBlock(12, 2)),
-    "recurrent": lambda: sequential(keras.layers.GRU(WIDTH, return_sequences=True)),
+    "gru": lambda: sequential(keras.layers.GRU(WIDTH, return_sequences=True)),
 }
 TRANSLATORS = {
     "transformer": lambda: scramble(Transformer(SIZE, **SMALL | {"num_layers": 1}), 0.4),
@@ -41,6 +41,12 @@ TRANSLATORS = {
 }
 
 
+def cases(models):
+    """A user's model is tried on several shapes first, each of which JAX compiles op by op."""
+    slow = {"gru", "functional", "subclass"}
+    return [pytest.param(name, marks=[pytest.mark.slow] * (name in slow)) for name in models]
+
+
 @pytest.fixture(scope="module")
 def constant():
     """A language model whose next id has `LOGITS`, whatever came before."""
@@ -48,7 +54,7 @@ def constant():
     return keras.Sequential([own.ids_input(), table])
 
 
-@pytest.mark.parametrize("name", LANGUAGE_MODELS)
+@pytest.mark.parametrize("name", cases(LANGUAGE_MODELS))
 @pytest.mark.filterwarnings("ignore:Layer .gru")
 def test_greedy_prompts_alone_and_together_equal_repeated_full_passes(name):
     model = LANGUAGE_MODELS[name]()
@@ -60,7 +66,7 @@ def test_greedy_prompts_alone_and_together_equal_repeated_full_passes(name):
     assert own.rows(generate(model, PROMPTS[2:], max_length=5, temperature=0)) == expected[2:]
 
 
-@pytest.mark.parametrize("name", TRANSLATORS)
+@pytest.mark.parametrize("name", cases(TRANSLATORS))
 def test_greedy_targets_equal_repeated_full_passes(name):
     model = TRANSLATORS[name]()
     expected = [
@@ -140,6 +146,7 @@ def test_other_prompts_options_and_weights_need_no_new_program():
     assert Counting.calls == 0 or keras.backend.backend() == "torch"
 
 
+@pytest.mark.slow
 def test_learned_positions_are_used_to_the_last_and_no_further():
     model = sequential(DecoderBlock(12, 2), learned_length=7)
     ids = generate(model, PROMPTS, max_length=3, temperature=0, end_id=None)
