@@ -1,5 +1,6 @@
 """Fixtures that cost too much to make twice. Only their users import tensorflow-text."""
 
+import os
 import shutil
 import tarfile
 
@@ -17,6 +18,16 @@ DEMO_FLAGS = [
         num_layers=2, hidden_dim=64, intermediate_dim=128, vocabulary_size=600, batch_tokens=1200
     ),
 ]
+
+
+def pytest_configure():
+    """JAX compiles each op for each shape, and its older code generator does that sooner."""
+    if os.environ.get("KERAS_BACKEND") == "jax":
+        import jax
+
+        with pytest.MonkeyPatch.context() as patch:  # TensorFlow would abort on this flag
+            patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+            jax.numpy.ones(1).block_until_ready()
 
 
 @pytest.fixture

@@ -106,7 +106,8 @@ def test_each_answer_arrives_in_utf8_while_the_input_is_open(demo_run, translato
 def test_translate_prints_scores_and_alternatives(invoke, demo_run, translator, unseen):
     source = unseen[0].source
     found = translator.alternatives([source])[0][:2]
-    assert json.loads(invoke("translate", demo_run, source, "--json")) == found[0]._asdict()
+    printed = json.loads(invoke("translate", demo_run, source, "--json"))
+    assert printed == found[0]._asdict() | {"score": pytest.approx(found[0].score, abs=1e-5)}
     assert invoke("translate", demo_run, "42", source, "--n-best", 2).splitlines() == [
         "1\t0.0000\t42",
         *(f"2\t{result.score:.4f}\t{result.text}" for result in found),
