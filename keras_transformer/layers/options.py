@@ -23,7 +23,7 @@ class BlockOptions:
     normalize_first: bool = False
     layer_norm_epsilon: float = 1e-5
     positions: str | None = None
-    rotary_base: float = 10_000
+    rotary_base: float = 10_000.0
     sliding_window: int | None = None
     key_dim: int | None = None
     num_key_value_heads: int | None = None

@@ -123,11 +123,11 @@ class RunFolder:
         config, folder = self.read_config(), self._spares.whole(*TOKENIZERS, LEXICON)
         found = tokenizer_digests(folder)
         for name in TOKENIZERS:
-            if found.get(name) != config.tokenizers.get(name):
+            if found.get(name) != config.tokenizers.get(name) or not found:
                 fault = "is not the tokenizer that this run has" if name in found else "is missing"
                 raise InputError(f"{self.path / name} {fault}. {self._spares.advice(name)}")
         migration.check_tokenizers(config, folder, self.saved_models)
-        return Vocabulary.load(folder, config.task_prefix)
+        return Vocabulary.load(folder, config.task_prefix, self._spares.advice)
 
     def read_history(self) -> dict[str, list[float]]:
         """Each column of history.csv. The checkpoints make up for rows that it has lost."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -28,11 +29,23 @@ class Vocabulary(NamedTuple):
         return self.tokenizer, self.target_tokenizer or self.tokenizer
 
     @classmethod
-    def load(cls, folder: Path, task_prefix: str) -> Self:
+    def load(
+        cls, folder: Path, task_prefix: str, advice: Callable[[str], str] | None = None
+    ) -> Self:
+        """`advice` says what to do about the damaged file of a name."""
+
+        def read(path: Path, **options: str) -> Tokenizer:
+            try:
+                return Tokenizer.load(path, **options)
+            except InputError as error:
+                if advice is None:
+                    raise
+                raise InputError(f"{error} {advice(path.name)}") from error
+
         source, target = (folder / name for name in TOKENIZERS)
         return cls(
-            Tokenizer.load(source, task_prefix=task_prefix),
-            Tokenizer.load(target) if target.exists() else None,
+            read(source, task_prefix=task_prefix),
+            read(target) if target.exists() else None,
             load_lexicon(folder / LEXICON) if (folder / LEXICON).exists() else None,
         )
 
