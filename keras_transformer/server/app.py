@@ -1,6 +1,7 @@
 """The routes."""
 
 import asyncio
+import re
 import time
 import traceback
 from collections.abc import AsyncIterator, Iterable
@@ -83,9 +84,9 @@ def make_app(
     )
     app.add_middleware(OwnSiteOnly, host=host, allowed=set(allowed))
 
-    def find(name: str, version: str | None) -> Version:
-        found = versions.current
-        if name != served_name or version not in (None, str(found.number)):
+    def find(request: Request) -> Version:
+        found, asked = versions.current, request.path_params
+        if asked["name"] != served_name or asked.get("version") not in (None, str(found.number)):
             raise Refusal(404, f"This server has only {served_name}, version {found.number}.")
         return found
 
@@ -93,13 +94,11 @@ def make_app(
         if keys is not None and (token is None or token.credentials not in keys):
             raise Refusal(401, 'This server needs a valid key, as "Authorization: Bearer KEY".')
 
-    async def predict(
-        request: Request, token: Token, name: str, version: str | None = None
-    ) -> Response:
+    async def predict(request: Request, token: Token) -> Response:
         started = time.perf_counter()
         try:
             require_key(token)
-            found = find(name, version)
+            found = find(request)
             body = await read_body(request)
             signature, rows, by_row = protocol.parse_request(body, found.signature_defs)
             work = admission.answer(found.runner, signature, rows)
@@ -113,22 +112,22 @@ def make_app(
         metrics.requests.labels(response.status_code).inc()
         return response
 
-    async def metadata(name: str, version: str | None = None) -> dict[str, Any]:
-        found = find(name, version)
+    async def metadata(request: Request) -> dict[str, Any]:
+        found = find(request)
         return {
-            "model_spec": {"name": name, "signature_name": "", "version": str(found.number)},
+            "model_spec": {"name": served_name, "signature_name": "", "version": str(found.number)},
             "metadata": {"signature_def": {"signature_def": found.signature_defs}},
         }
 
-    async def status(name: str, version: str | None = None) -> dict[str, Any]:
+    async def status(request: Request) -> dict[str, Any]:
         state = {"state": "AVAILABLE", "status": {"error_code": "OK", "error_message": ""}}
-        return {"model_version_status": [{"version": str(find(name, version).number), **state}]}
+        return {"model_version_status": [{"version": str(find(request).number), **state}]}
 
     forms = [form for name in INPUTS for form in protocol.request_models(name).values()]
     for path in ("/v1/models/{name}", "/v1/models/{name}/versions/{version}"):
-        app.post(f"{path}:predict", openapi_extra=_takes(forms))(predict)
-        app.get(f"{path}/metadata")(metadata)
-        app.get(path)(status)
+        app.post(f"{path}:predict", openapi_extra=_parameters(path) | _takes(forms))(predict)
+        app.get(f"{path}/metadata", openapi_extra=_parameters(path))(metadata)
+        app.get(path, openapi_extra=_parameters(path))(status)
     app.get("/metrics", response_class=Response)(metrics.report)
 
     @app.post("/sentences", openapi_extra=_takes([sentences.Whole]))
@@ -153,6 +152,12 @@ def make_app(
     )
     app.openapi()["components"]["schemas"] |= schemas["$defs"]
     return app
+
+
+def _parameters(path: str) -> dict[str, Any]:
+    """As an argument, `version` would become a query parameter of the path that lacks it."""
+    about = {"in": "path", "required": True, "schema": {"type": "string"}}
+    return {"parameters": [{"name": name} | about for name in re.findall(r"{(\w+)}", path)]}
 
 
 def _takes(models: list[type[BaseModel]]) -> dict[str, Any]:

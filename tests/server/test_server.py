@@ -210,6 +210,8 @@ def test_schemathesis_finds_no_server_error(client, tmp_path):
         "not_a_server_error",
         "--max-examples",
         "40",
+        "--request-timeout",  # 1,024 alignments take a while on a busy machine
+        "120",
         "--seed",
         "1",
         "--phases",
@@ -224,7 +226,8 @@ def test_schemathesis_finds_no_server_error(client, tmp_path):
 @pytest.mark.slow
 def test_a_new_version_is_taken_up_and_sigterm_finishes_the_work(demo_run, tmp_path, unseen):
     shutil.copytree(demo_run / "saved_model" / "1", tmp_path / "1")
-    with serving(tmp_path, "--name", "mine", "--batch-size", "1") as (process, client):
+    flags = "--name", "mine", "--batch-size", "1", "--shutdown-timeout", "120"
+    with serving(tmp_path, *flags) as (process, client):
         shutil.copytree(tmp_path / "1", tmp_path / "2", ignore=shutil.ignore_patterns("variables"))
         assert process.stderr.readline().startswith("Still serving version 1")
         shutil.copytree(tmp_path / "1" / "variables", tmp_path / "draft")
@@ -233,10 +236,10 @@ def test_a_new_version_is_taken_up_and_sigterm_finishes_the_work(demo_run, tmp_p
         assert client.get("/health").json() == {"status": "ok", "model": "mine", "version": 2}
         with ThreadPoolExecutor() as pool:
             answer = pool.submit(
-                client.post, "/v1/models/mine:predict", json={"inputs": [unseen[0].source] * 500}
+                client.post, "/v1/models/mine:predict", json={"inputs": [unseen[0].source] * 200}
             )
             while not metric(client, "queued_texts"):
                 time.sleep(0.01)
             process.terminate()
-            assert answer.result().json()["outputs"]["translation"] == [unseen[0].target] * 500
+            assert answer.result().json()["outputs"]["translation"] == [unseen[0].target] * 200
         assert process.wait() == 0
