@@ -51,6 +51,7 @@ def make_server(app: FastAPI, shutdown_timeout: int) -> uvicorn.Server:
         app,
         http=WatchedConnection,
         ws="none",
+        log_config=None,  # its own would close every log handler in the process
         log_level="warning",
         access_log=False,
         timeout_graceful_shutdown=shutdown_timeout - _SECONDS_TO_EXIT,
