@@ -1,5 +1,6 @@
 """Fixtures that cost too much to make twice. Only their users import tensorflow-text."""
 
+import gc
 import os
 import shutil
 import tarfile
@@ -21,7 +22,8 @@ DEMO_FLAGS = [
 
 
 def pytest_configure():
-    """JAX compiles each op for each shape, and its older code generator does that sooner."""
+    gc.set_threshold(100_000)  # tracing makes objects by the million, and few are garbage
+    # JAX compiles each op for each shape, and its older code generator does that sooner.
     if os.environ.get("KERAS_BACKEND") == "jax":
         import jax
 
