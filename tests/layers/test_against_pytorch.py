@@ -13,7 +13,7 @@ REAL = np.array([[1, 1, 1, 0, 0], [1] * 5], bool)
 def pytorch_copy(block, cls):
     import torch
 
-    layer = cls(8, 4, 12, dropout=0.0, batch_first=True, norm_first=block.normalize_first)
+    layer = cls(8, 4, 12, dropout=0.0, batch_first=True, norm_first=block.options.normalize_first)
     attentions = {"self_attn": block.self_attention}
     residuals = [block.self_attention_residual, block.feed_forward_residual]
     if isinstance(block, DecoderBlock):
