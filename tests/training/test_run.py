@@ -163,7 +163,7 @@ def test_ctrl_c_saves_patience_stops_and_the_best_epoch_is_exported(tmp_path, mo
 
     monkeypatch.setattr(Validation, "__call__", best_in_the_second_epoch)
     settings = {"num_layers": 1, "hidden_dim": 8, "vocabulary_size": 400, "optimizer": "sgd"}
-    settings |= {"patience": 2, "positions": "learned", "learned_length": 24}
+    settings |= {"patience": 2, "positions": "learned", "learned_length": 24, "max_length": 24}
     validation = [VALIDATION[0], ("dog " * 30, "hundo")]  # longer than the model's positions
     with pytest.raises(KeyboardInterrupt):
         train(TRAINING[:60], tmp_path, validation_pairs=validation, settings=settings)

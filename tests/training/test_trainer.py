@@ -11,7 +11,8 @@ from tests.helpers import SMALL, close
 
 pytestmark = pytest.mark.slow  # each compiles a step
 LABELS = np.array([[4, 5, 6, 7, 8, 3]] * 4 + [[3, 0, 0, 0, 0, 0]] * 4, "int32")  # 24 tokens, then 4
-INPUTS = np.arange(40, dtype="int32").reshape(8, 5) % 7 + 4, np.roll(LABELS, 1, axis=1)
+TARGETS = np.pad(LABELS[:, :-1], [(0, 0), (1, 0)], constant_values=2)  # the start id comes first
+INPUTS = np.arange(40, dtype="int32").reshape(8, 5) % 7 + 4, TARGETS
 
 
 @pytest.mark.parametrize(
