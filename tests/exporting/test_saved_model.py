@@ -4,11 +4,12 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_transformer import Tokenizer, beam_search, export, runs
+from keras_transformer import Tokenizer, Translator, beam_search, export, runs
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import checks, saved_model
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
@@ -27,6 +28,24 @@ answers = [m.signatures["serving_default"](text=text) for m in loaded]
 assert not any(name.startswith("keras_transformer") for name in sys.modules)
 print(json.dumps([[text.decode() for text in answer["translation"].numpy()] for answer in answers]))
 """
+
+
+def penalties(tokenizer):
+    """An export writes no stray byte and no unknown piece, where `beam_search` may."""
+    return np.array(
+        [-99.0 * name.startswith("<") for name in tokenizer.piece_names()], "float32"
+    ) * (np.arange(tokenizer.vocabulary_size) != tokenizer.end_id)
+
+
+def unsized(tokenizer):
+    """With no record of its texts' lengths, an export caps its output as `beam_search` does."""
+    return tokenizer.replace(facts=type(tokenizer.facts)())
+
+
+def searched(model, tokenizer, target_tokenizer):
+    """The last of the texts has no letter, and so is copied."""
+    ids, _ = beam_search(model, tokenizer.encode(TEXTS[:-1]))
+    return [*(text.strip() for text in target_tokenizer.decode(ids)), TEXTS[-1]]
 
 
 def check_export(path, model, expected):
@@ -49,17 +68,22 @@ def test_a_runs_export_is_complete(demo_run, translator, tmp_path):
 @pytest.mark.slow
 @pytest.mark.parametrize("preset", RecurrentSeq2Seq.presets)
 def test_a_recurrent_export_is_complete(preset, tokenizer, tmp_path):
+    keras.utils.set_random_seed(0)
     model = RecurrentSeq2Seq.from_preset(
         preset, tokenizer.vocabulary_size, hidden_dim=8, embedding_dim=4
     )
-    export(model, tokenizer, tmp_path / "written")
+    table, norm = model.embedding.embeddings, model.output_norm  # channel 0 becomes a bias
+    table.assign(np.column_stack([penalties(tokenizer) / 99, table.numpy()[:, 1:]]))
+    norm.set_weights([np.array([0.0, 1, 1, 1]), np.array([99.0, 0, 0, 0])])
+    export(model, unsized(tokenizer), tmp_path / "written", prose=True)
     path = (tmp_path / "written").rename(tmp_path / "moved")
-    expected = tokenizer.decode(beam_search(model, tokenizer.encode(TEXTS))[0])
+    expected = searched(model, tokenizer, tokenizer)
     check_export(path, model, expected)
     assert json.loads(python(BARE, json.dumps(TEXTS), path)) == [expected]
 
-    translator = Versions(path).current.translator  # as the server loads it, and warms it up
-    assert all(signature._has_run for signature in translator._graph.signatures.values())
+    runner = Versions(path).current.runner  # as the server loads it, and warms it up
+    assert all(signature._has_run for signature in runner._graph.signatures.values())
+    translator = Translator.load(path)
     assert translator.translate(["a"], prefixes=["hun"])[0].startswith("hun")
     assert (
         len(translator.alternatives(["a"], n=3)[0]) == 3 and translator.score(["a"], ["b"])[0] < 0
@@ -77,18 +101,20 @@ def test_a_recurrent_export_is_complete(preset, tokenizer, tmp_path):
 def test_two_exports_in_one_bare_process_keep_their_own_vocabularies(
     demo_run, translator, tokenizer, tmp_path
 ):
-    korean = Tokenizer.train(["나는 집에 간다"], 300)
+    korean = unsized(Tokenizer.train(["나는 집에 간다"], 300))
     sizes = {
         "vocabulary_size": tokenizer.vocabulary_size,
         "target_vocabulary_size": korean.vocabulary_size,
     }
     options = SMALL | {"num_layers": 1, "output_bias": True}
+    keras.utils.set_random_seed(0)
     model = Transformer(**sizes, **options, dtype="mixed_float16")
-    # An export writes no stray byte, where `beam_search` may.
-    model.logit_bias.assign([-99.0 * name.startswith("<0x") for name in korean.piece_names()])
-    export(model, tokenizer, tmp_path, target_tokenizer=korean)
-    ids, _ = beam_search(saved_model.in_float32(model), tokenizer.encode(TEXTS))
-    expected = [korean.decode(ids), translator.translate(TEXTS)]
+    model.logit_bias.assign(penalties(korean))
+    export(model, tokenizer, tmp_path, target_tokenizer=korean, prose=True)
+    expected = [
+        searched(saved_model.in_float32(model), tokenizer, korean),
+        translator.translate(TEXTS),
+    ]
     paths = [tmp_path, demo_run / "saved_model" / "1"]
     assert json.loads(python(BARE, json.dumps(TEXTS), *paths, tmp_path)) == [*expected, expected[0]]
 
