@@ -1,5 +1,6 @@
 """The two kinds of vocabulary behind `Tokenizer`: SentencePiece's, and Keras's."""
 
+import hashlib
 from typing import Any, Protocol, Self
 
 import keras
@@ -66,7 +67,9 @@ class SentencePieces(tf.Module):
                 "This SentencePiece model has no pad id or no end id. Train it with `pad_id=0, "
                 "unk_id=1, bos_id=2, eos_id=3`, or use `Tokenizer.train`."
             )
-        self._ops = tensorflow_text.SentencepieceTokenizer(model)
+        # TensorFlow's loader gives the vocabularies of one SavedModel one resource for each name.
+        name = f"pieces_{hashlib.sha256(model).hexdigest()[:16]}"
+        self._ops = tensorflow_text.SentencepieceTokenizer(model, name=name)
 
     def split(self, texts: tf.Tensor) -> tf.RaggedTensor:
         return self._ops.tokenize(normalize(texts))

@@ -192,3 +192,17 @@ def test_characters_come_back_with_their_layout():
     layer.adapt([text])
     wrapped = Tokenizer.from_keras(layer)
     assert wrapped.decode(wrapped.encode(text)) == text
+
+
+def test_two_in_one_saved_model_keep_their_own_vocabularies(tokenizer, tmp_path):
+    both = tokenizer, Tokenizer.train(["나는 집에 간다"], 300)
+    root = tf.Module()
+    root.pieces = [each.pieces for each in both]
+    root.ids = tf.function(
+        lambda texts: [each.tokenize(texts).flat_values for each in both],
+        input_signature=[tf.TensorSpec([None], tf.string)],
+    )
+    tf.saved_model.save(root, str(tmp_path))
+    loaded, texts = tf.saved_model.load(str(tmp_path)), tf.constant(["a dog"])
+    for found, each in zip(loaded.ids(texts), both, strict=True):
+        assert found.numpy().tolist() == each.tokenize(texts).flat_values.numpy().tolist()
