@@ -133,6 +133,7 @@ def test_ids_and_positions_past_their_tables_are_refused():
     with pytest.raises(ValueError, match="only 4 are learned"):
         positions(X)
     compiled = keras.Sequential([embedding, positions, layers.EncoderBlock(6, 2)])
+    compiled(SHORT)  # or JAX would build it on the bad ids, uncompiled
     compiled.compile(jit_compile=keras.backend.backend() != "torch")
     if compiled.jit_compile:  # XLA drops the error, so the result is not a number
         for ids in ([[5, 9]], [[5] * 5]):
