@@ -29,17 +29,13 @@ class Vocabulary(NamedTuple):
         return self.tokenizer, self.target_tokenizer or self.tokenizer
 
     @classmethod
-    def load(
-        cls, folder: Path, task_prefix: str, advice: Callable[[str], str] | None = None
-    ) -> Self:
+    def load(cls, folder: Path, task_prefix: str, advice: Callable[[str], str]) -> Self:
         """`advice` says what to do about the damaged file of a name."""
 
         def read(path: Path, **options: str) -> Tokenizer:
             try:
                 return Tokenizer.load(path, **options)
             except InputError as error:
-                if advice is None:
-                    raise
                 raise InputError(f"{error} {advice(path.name)}") from error
 
         source, target = (folder / name for name in TOKENIZERS)
