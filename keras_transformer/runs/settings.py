@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import keras
+import numpy as np
 import pydantic
 from pydantic import Field, PositiveInt
 
@@ -98,7 +99,6 @@ FINE_TUNING: dict[str, Any] = {
     "epochs": 3,
     "batch_tokens": 1024,
     "optimizer": "adam",
-    "learning_rate": 5e-4,
     "warmup_steps": 20,
     "weight_decay": 0.0,
 }
@@ -197,7 +197,7 @@ def resolve(
         model_class, shape = type(parent), parent.get_config()
     parameters = model_parameters(model_class)
     model = {name: shape.get(name, parameter.default) for name, parameter in parameters.items()}
-    recipe = Recipe(**RECIPES[preset] if preset else FINE_TUNING)
+    recipe = Recipe(**RECIPES[preset] if preset else _fine_tuning(parent))
     settings = Settings(model_class, model, recipe).changed(changes)
     for key in changes if parent else ():
         if key.endswith("vocabulary_size"):
@@ -207,6 +207,12 @@ def resolve(
                 f"`{key}` is {model[key]!r} in the model to fine-tune, and cannot change."
             )
     return settings
+
+
+def _fine_tuning(parent: Any) -> dict[str, Any]:
+    """Adam's step ignores a weight's size, and T5's weights are ten times as large as most."""
+    sizes = [np.std(weight.numpy()) for weight in parent.weights if len(weight.shape) == 2]
+    return FINE_TUNING | {"learning_rate": max(float(f"{np.median(sizes) / 400:.2g}"), 5e-4)}
 
 
 def defaults(model_class: type[TranslationModel]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Teaching a published model's vocabulary the characters that it cannot spell."""
 
-import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import Literal
 
@@ -13,6 +12,7 @@ from keras_transformer.text.inputs import each_text
 from keras_transformer.text.tokenizer import Tokenizer
 
 _SIZES = "vocabulary_size", "target_vocabulary_size"
+_SPREAD = 0.7  # of new rows, against trained ones. With more, they are written out of place.
 
 
 def grow_vocabulary(
@@ -60,17 +60,26 @@ def copy_weights(model: keras.Model, grown: keras.Model, tokenizers: Sequence[To
 
 
 def _new_rows(rows: np.ndarray, tokenizer: Tokenizer) -> np.ndarray:
-    """A model has met each new character as the unknown piece, so that is where it starts.
+    """Rows that the model can tell apart, and so copy, before it has been trained on them.
 
-    From there it leans towards its kin, as "Ö" does to "ö" and "O".
+    Each is an average character, plus a random blend of the rarer pieces. Plain noise would not do:
+    it points where no trained row does, and there the model's logits are wild.
+
+    A letter whose other case is known must be written where the source does not have it. The model
+    has so far written the unknown piece there, so "Ö" starts from that, and leans towards "ö".
     """
     names = tokenizer.piece_names()
     known = {name: index for index, name in enumerate(names[: len(rows)])}
-    centre, new = np.median(rows, axis=0), []
-    for name in names[len(rows) :]:
-        kin = [
-            known[x] for x in (name.swapcase(), unicodedata.normalize("NFD", name)[0]) if x in known
-        ]
-        lean = (rows[kin].mean(axis=0) - centre) / 2 if kin else 0
-        new.append(rows[tokenizer.unknown_id] + lean)
-    return np.array(new, rows.dtype)
+    centre = np.median(rows[[index for name, index in known.items() if len(name) == 1]], axis=0)
+    rare = rows[len(rows) * 3 // 4 :]  # SentencePiece lists the commonest first
+    rare = (rare - rare.mean(axis=0)) / len(rare) ** 0.5
+
+    def start(index: int) -> np.ndarray:
+        if (other_case := known.get(names[index].swapcase())) is not None:
+            return rows[tokenizer.unknown_id] + (rows[other_case] - centre) / 2
+        if rows.ndim == 1:  # a bias
+            return centre
+        # The same blend for the input's matrix and the output's.
+        return centre + _SPREAD * np.random.default_rng(index).normal(size=len(rare)) @ rare
+
+    return np.array([start(index) for index in range(len(rows), len(names))], rows.dtype)
