@@ -59,12 +59,16 @@ def best_candidates(log_probs: tf.Tensor, following: Following, count: tf.Tensor
     maxima = tf.gather(tf.reshape(tf.reduce_max(blocks, axis=1), [-1, per_beam]), following.rows)
     maxima = tf.reshape(maxima + tf.expand_dims(log_probs, 2), [batch, -1])
     chosen = tf.math.top_k(maxima, tf.minimum(count, beams * per_beam)).indices  # (B, count)
-    sentence = tf.expand_dims(tf.range(batch), 1)
-    beam, block = chosen // per_beam + sentence * beams, chosen % per_beam
-    values = tf.gather(blocks, tf.gather(tf.reshape(following.rows, [-1]), beam) * per_beam + block)
-    sums = values + tf.gather(tf.reshape(log_probs, [-1, 1]), beam)
+    beam, block = chosen // per_beam, chosen % per_beam
+    values = tf.gather(blocks, _each_row(following.rows, beam) * per_beam + block)
+    sums = values + tf.expand_dims(_each_row(log_probs, beam), 2)
 
     sums, places = tf.math.top_k(tf.reshape(sums, [batch, -1]), count)
-    which = places // BLOCK + sentence * tf.shape(chosen)[1]
-    beam, block = (tf.gather(tf.reshape(x, [-1]), which) for x in (beam, block))
+    which = places // BLOCK
+    beam, block = _each_row(beam, which), _each_row(block, which)
+    beam += tf.expand_dims(tf.range(0, batch * beams, beams), 1)
     return Choice(sums, beam, tf.minimum(block * BLOCK + places % BLOCK, size - 1))
+
+
+def _each_row(values: tf.Tensor, indices: tf.Tensor) -> tf.Tensor:
+    return tf.gather(values, indices, batch_dims=1)

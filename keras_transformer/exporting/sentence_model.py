@@ -16,7 +16,7 @@ from keras_transformer.decoding.search import Limits, Results, Scored, search
 from keras_transformer.decoding.shortlist import Lexicon, shortlisted_ids
 from keras_transformer.decoding.steps import Chooser
 from keras_transformer.decoding.well_formed import WellFormed
-from keras_transformer.exporting import folded
+from keras_transformer.exporting import folding
 from keras_transformer.exporting.batches import in_batches
 from keras_transformer.exporting.drawing import Draws, DrawsOrSearches, text_keys
 from keras_transformer.exporting.guards import checked
@@ -44,7 +44,7 @@ class SentenceModel:
         self, model: Any, source: Tokenizer, target: Tokenizer, lexicon: Lexicon | None
     ) -> None:
         self.model, self.source, self.target, self.lexicon = model, source, target, lexicon
-        self.prepared = Prepared(lambda: (protocol.output_weights(model), folded.fold(model)))
+        self.prepared = Prepared(lambda: (protocol.output_weights(model), folding.fold(model)))
         self.limit = min(MAX_INPUT_IDS, protocol.max_source_length(model) or MAX_INPUT_IDS)
         self.target_limit = min(MAX_INPUT_IDS, protocol.max_positions(model) or MAX_INPUT_IDS)
         # A model that reads its padding would answer differently beside a longer sentence.
@@ -205,10 +205,10 @@ class SentenceModel:
         limits = limits._replace(caps=caps, horizons=limits.horizons + owed)
 
         # Reading a variable costs as much as a small op, so read each once and not at every step.
-        values = [(w, tf.convert_to_tensor(w)) for w in self.model.weights]
+        values = [(w, tf.convert_to_tensor(w)) for w in folding.other_weights(self.model)]
         with keras.StatelessScope(values), self.tracing():
             weights, kernels = self.prepared.read()
-            model = folded.with_kernels(self.model, kernels)
+            model = folding.with_kernels(self.model, kernels)
             scored = self._scored(source_ids, shortlist, prefix, extra_ids, weights)
             common = {
                 "num_results": width,

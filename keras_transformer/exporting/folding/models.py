@@ -1,11 +1,14 @@
-"""A model as an export searches it: with folded blocks, and with no work for an empty beam."""
+"""The models that a search is given in place of a `Transformer`, or of a user's own."""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from keras_transformer.exporting import folded_blocks
+from keras_transformer.exporting.folding import kernels as folded
+from keras_transformer.exporting.folding.decoder import Step, remember
+from keras_transformer.exporting.folding.encoder import Source
+from keras_transformer.layers import Encoder
 from keras_transformer.models import Transformer
 from keras_transformer.models.adapters import Adapter
 from keras_transformer.models.adapters.cached import CachedDecoder
@@ -14,7 +17,18 @@ from keras_transformer.models.protocol import Live, Nest, OutputWeights, max_pos
 
 def fold(model: Any) -> list[Nest]:
     """The kernels that `with_kernels` takes. They are `[]` for a model with nothing to fold."""
-    return [folded_blocks.fold(layer) for layer in _foldable(model)]
+    return [
+        (folded.fold(layer), folded.fold_memory(model.decoder))
+        if isinstance(layer, Encoder)
+        else folded.fold(layer)
+        for layer in _foldable(model)
+    ]
+
+
+def other_weights(model: Any) -> list[keras.Variable]:
+    """Those that no kernel stands in for."""
+    replaced = {id(weight) for layer in _foldable(model) for weight in layer.weights}
+    return [weight for weight in model.weights if id(weight) not in replaced]
 
 
 def with_kernels(model: Any, kernels: list[Nest]) -> Any:
@@ -28,9 +42,11 @@ def _foldable(model: Any) -> list[keras.Layer]:
     layers = []
     if type(model) is Transformer:  # a subclass may decode in a way of its own
         layers = [model.decoder]
+        if folded.can_fold(model.decoder) and not model.source_dim:
+            layers.append(model.encoder)
     elif isinstance(model, Adapter) and isinstance(model.decoder, CachedDecoder):
         layers = list(dict.fromkeys(call.operation for call in model.decoder.with_memory))
-    return list(filter(folded_blocks.can_fold, layers))
+    return list(filter(folded.can_fold, layers))
 
 
 class _Folded:
@@ -42,8 +58,12 @@ class _Folded:
 
 class _FoldedTransformer(_Folded):
     def encode(self, source: tf.Tensor) -> Nest:
-        mask, memory = self.model.encode(source)
-        return mask, folded_blocks.remember(self.model.decoder, memory, mask)
+        if self.model.encoder in self.kernels:
+            packed = Source(self.model, source)
+            mask, memory = packed.mask, packed.memory(*self.kernels[self.model.encoder])
+        else:
+            mask, memory = self.model.encode(source)
+        return mask, remember(self.model.decoder, memory, mask)
 
     def decode_live(
         self,
@@ -54,7 +74,7 @@ class _FoldedTransformer(_Folded):
         live: Live,
         output_weights: OutputWeights,
     ) -> tuple[tf.Tensor, Nest]:
-        decoder, step = self.model.decoder, folded_blocks.Step(position, live)
+        decoder, step = self.model.decoder, Step(position, live)
         x = self.model.decoder_embedding().lookup(token_ids)
         x, state = step.through(decoder, self.kernels[decoder], x, state, memory[1])
         kernel, *bias = output_weights
@@ -66,7 +86,7 @@ class _FoldedAdapter(_Folded):
         memory = self.model.encode(source)
         for call, key in self.model.decoder.with_memory.items():
             if call.operation in self.kernels:
-                memory[key] = folded_blocks.remember(call.operation, *memory[key])
+                memory[key] = remember(call.operation, *memory[key])
         return memory
 
     def decode_live(
@@ -78,7 +98,7 @@ class _FoldedAdapter(_Folded):
         live: Live,
         output_weights: OutputWeights = (),
     ) -> tuple[tf.Tensor, Nest]:
-        step = folded_blocks.Step(position, live)
+        step = Step(position, live)
 
         def stand_in(layer: keras.Layer) -> Any:
             def decode_step(x: tf.Tensor, cache: Nest, seen: Nest) -> tuple[tf.Tensor, Nest]:

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from keras_transformer.decoding.search import Limits, every_id, search
-from keras_transformer.exporting import folded
+from keras_transformer.exporting import folding
 from keras_transformer.exporting.prepared import Prepared
 from keras_transformer.models import Transformer
 from keras_transformer.models.adapters import adapt
@@ -11,9 +11,10 @@ from keras_transformer.models.protocol import Live
 from tests.helpers import SMALL, close, normal, scramble
 from tests.models import wired
 
-SOURCE = tf.constant([[4, 9, 3, 0, 0], [5, 6, 4, 7, 3], [0, 0, 0, 0, 0]])
+SOURCE = tf.constant([[0, 4, 0, 3, 0], [5, 6, 4, 7, 3], [0, 0, 0, 0, 0]])
 OPTIONS = [
     {},
+    {"normalize_first": True, "layer_norm_epsilon": 0.1},
     {"normalize_first": True, "positions": "rotary", "num_key_value_heads": 2, "rotary_base": 50},
     {"normalize_first": True, "use_bias": False, "positions": "learned", "output_bias": True},
     {"normalization": "rms", "activation": "swiglu", "positions": "rotary", "sliding_window": 2},
@@ -25,8 +26,8 @@ OPTIONS = [
 
 def check_steps(model):
     """Four of six beams are live, and give the logits of the model's own step on all six."""
-    kernels = Prepared(lambda: folded.fold(model)).read()
-    fast, weights = folded.with_kernels(model, kernels), model.output_weights()
+    kernels = Prepared(lambda: folding.fold(model)).read()
+    fast, weights = folding.with_kernels(model, kernels), model.output_weights()
     live = Live(tf.constant([0, 1, 3, 4]), tf.constant([[0, 1], [1, 2], [3, 3]]))
     memory, fast_memory = model.encode(SOURCE), fast.encode(SOURCE)
     state = model.initial_state(memory, 2)
@@ -53,8 +54,8 @@ def test_lora_is_folded_in_and_what_cannot_be_folded_is_left():
     check_steps(scramble(model))
     quantized = Transformer(11, **SMALL | {"num_layers": 1})
     quantized.quantize("int8")
-    assert not folded.fold(quantized)
-    assert not folded.fold(Transformer(11, **SMALL | {"num_layers": 1}, normalization="batch"))
+    assert not folding.fold(quantized)
+    assert not folding.fold(Transformer(11, **SMALL | {"num_layers": 1}, normalization="batch"))
 
 
 def test_a_search_that_skips_empty_beams_finds_the_same():
@@ -63,7 +64,7 @@ def test_a_search_that_skips_empty_beams_finds_the_same():
     limits = Limits(*map(tf.constant, ([2, 5, 3], [0.6, 1.0, 0.0], [5, 7, 4])))
     expected, found = (
         search(searched, SOURCE, limits, num_results=2, scored=every_id(model))
-        for searched in (model, folded.with_kernels(model, folded.fold(model)))
+        for searched in (model, folding.with_kernels(model, folding.fold(model)))
     )
     close(found.ids, expected.ids)
     close(found.scores, expected.scores, 1e-4)

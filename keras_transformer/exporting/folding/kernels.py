@@ -1,0 +1,126 @@
+"""The weights that loading an export derives from a stack's, or from a single block's.
+
+A pre-norm's gain and the attention's scale go into the kernels that follow them. Kernels that read
+the same input are joined, and those that a CPU multiplies slowly are padded.
+"""
+
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from keras_transformer.exporting.signatures import MAX_OUTPUT_IDS
+from keras_transformer.layers import Decoder, DecoderBlock, Encoder
+from keras_transformer.layers.normalization import TokenNorm
+from keras_transformer.layers.positions import sinusoids
+from keras_transformer.layers.stacks import Stack
+from keras_transformer.models.protocol import Nest
+
+Kernels = dict[str, Nest]
+
+# The rows of a kernel whose width is a multiple of this compete for a few sets of the CPU's cache.
+# One more cache line in each row makes the product up to twice as fast.
+_ALIASED_WIDTH, _CACHE_LINE = 512, 16
+
+
+def blocks_of(layer: keras.Layer) -> list[Any]:
+    return layer.blocks if isinstance(layer, Stack) else [layer]
+
+
+def can_fold(layer: keras.Layer) -> bool:
+    """Whether this is one of our stacks or decoder blocks, in plain float32 with plain norms."""
+    if type(layer) not in (Encoder, Decoder, DecoderBlock) or layer.compute_dtype != "float32":
+        return False
+    norm = blocks_of(layer)[0].feed_forward_residual.norm
+    floats = all(weight.dtype == "float32" for weight in layer.weights)
+    return floats and isinstance(norm, TokenNorm) and norm.groups == 1
+
+
+def is_level(layer: keras.Layer) -> bool:
+    """Whether the vectors between this layer's sublayers can all be kept at one mean.
+
+    They can in a stack of pre-norm blocks with layer norms, since whatever reads them takes the
+    mean away. Then a norm costs two ops and not seven: a vector whose mean is `sqrt(epsilon)` has
+    the length `sqrt(D * (variance + epsilon))`, and dividing by that is all that is left to do.
+    """
+    return isinstance(layer, Stack) and layer.norm is not None and layer.norm.center
+
+
+def fold(layer: keras.Layer) -> Kernels:
+    blocks = blocks_of(layer)
+    folded: Kernels = {"blocks": [_fold_block(block, is_level(layer)) for block in blocks]}
+    if (relative := blocks[0].self_attention.relative_bias) is not None:
+        folded["distances"] = relative.table(causal=not isinstance(layer, Encoder))
+    if isinstance(layer, Stack) and layer.norm is not None:
+        folded["norm"] = list(map(tf.convert_to_tensor, layer.norm.weights))
+    if isinstance(layer, Stack) and layer.positions is not None:
+        folded["positions"] = (
+            tf.convert_to_tensor(layer.positions.embeddings)
+            if layer.positions.learned_length
+            else sinusoids(tf.range(MAX_OUTPUT_IDS), blocks[0].feed_forward.contract.units)
+        )
+    return folded
+
+
+def fold_memory(decoder: Decoder) -> list[Nest]:
+    """For each block, what makes its cross-attention's keys and values."""
+    attentions = (block.cross_attention for block in decoder.blocks)
+    return [_padded(*_joined([(a.key_dense, 1), (a.value_dense, 1)])) for a in attentions]
+
+
+def _fold_block(block: Any, level: bool) -> Kernels:
+    own, cross, network = block.self_attention, block.cross_attention, block.feed_forward
+    residuals = {"self": block.self_attention_residual, "expand": block.feed_forward_residual}
+    scale = own.head_dim**-0.5
+    readers = {
+        "self": [(own.query_dense, scale), (own.key_dense, 1), (own.value_dense, 1)],
+        "expand": [(network.expand, 1)],
+    }
+    writers = {"self_output": own.output_dense, "contract": network.contract}
+    if network.gated is not None:
+        readers["gated"], residuals["gated"] = [(network.gated, 1)], block.feed_forward_residual
+    if cross is not None:
+        readers["query"] = [(cross.query_dense, scale)]
+        residuals["query"] = block.cross_attention_residual
+        writers["cross_output"] = cross.output_dense
+
+    folded = {name: _reader(parts, residuals[name], level) for name, parts in readers.items()}
+    folded |= {name: _writer(dense, level) for name, dense in writers.items()}
+    for name, residual in residuals.items():
+        if not residual.normalize_first:
+            folded[f"{name}_norm"] = list(map(tf.convert_to_tensor, residual.norm.weights))
+    return folded
+
+
+def _reader(parts: list[tuple[Any, float]], residual: Any, level: bool) -> list[tf.Tensor]:
+    """A sublayer's first kernel and perhaps its bias, with the pre-norm's weights in them."""
+    kernel, *biases = _joined(parts)
+    if residual.normalize_first:
+        if residual.norm.center:
+            biases = [sum(biases, tf.matmul(residual.norm.beta[None], kernel)[0])]
+        kernel *= residual.norm.gamma[:, None]
+    if level:  # so that it ignores its input's mean
+        kernel = (kernel - tf.reduce_mean(kernel, 0)) * kernel.shape[0] ** 0.5
+    return _padded(kernel, *biases)
+
+
+def _writer(dense: Any, level: bool) -> list[tf.Tensor]:
+    """A sublayer's last kernel, and perhaps its bias."""
+    weights = _joined([(dense, 1)])
+    if level:  # so that it leaves the mean where it is
+        weights = [weight - tf.reduce_mean(weight, -1, keepdims=True) for weight in weights]
+    return _padded(*weights)
+
+
+def _joined(parts: list[tuple[Any, float]]) -> list[tf.Tensor]:
+    """One kernel, and perhaps a bias, for some scaled dense layers."""
+    kernel = tf.concat([tf.convert_to_tensor(dense.kernel) * scale for dense, scale in parts], 1)
+    if not parts[0][0].use_bias:
+        return [kernel]
+    return [kernel, tf.concat([dense.bias * scale for dense, scale in parts], 0)]
+
+
+def _padded(kernel: tf.Tensor, *bias: tf.Tensor) -> list[tf.Tensor]:
+    if kernel.shape[1] % _ALIASED_WIDTH == 0:
+        kernel = tf.pad(kernel, [[0, 0], [0, _CACHE_LINE]])
+    return [kernel, *bias]
