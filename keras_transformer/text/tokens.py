@@ -71,6 +71,10 @@ _BLOCKS = (
     "meta|nav|ol|option|p|para|pre|row|script|section|select|style|summary|table|tbody|td|"
     "textarea|tfoot|th|thead|title|tr|ul"
 )
+BARE_TAG = r"<[^=<>]+>"  # it has no attribute with a value
+INLINE_HTML = (
+    r"(?i:<(?:a|abbr|b|big|cite|del|em|font|i|ins|mark|q|s|small|span|strong|sub|sup|tt|u|\d+)>)"
+)
 _EMOJI = (
     r"(?:[0-9#*]\x{fe0f}?\x{20e3}|[\x{2300}-\x{23ff}\x{2600}-\x{27bf}\x{2b00}-\x{2bff}"
     r"\x{1f000}-\x{1faff}]|[\pS\pP]\x{fe0f})[\x{fe0e}\x{fe0f}\x{200d}\x{e0020}-\x{e007f}]*"

@@ -128,6 +128,23 @@ def test_marks_go_with_the_words_that_they_held(translate, text, expected):
     assert translate(text, backwards) == expected
 
 
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        ("Copy <file> to <folder name>.", ["Copy X1 to X2."]),
+        ("<file> is missing", ["is missing"]),
+        ("Press <TAB> now, or (<key>).", ["Press X1 now, or (X2)."]),
+        ("Press <key> now </key>.", ["Press now ."]),
+        ("<note> One. Two.</note>", ["One.", "Two."]),
+        ("Go <b> on. Then</b> stop.", ["Go on.", "Then stop."]),
+        ('Go <ph id="1"> on. Then</ph> stop.', ["Go on.", "Then stop."]),
+    ],
+)
+def test_a_tag_that_opens_nothing_stands_for_a_word(translate, text, read):
+    assert translate.read(text) == read
+    assert len(read) > 1 or "</" in text or translate(text) == text
+
+
 def test_the_models_own_signs_do_not_break_markup(translate):
     assert translate("<b>one</b> and two", lambda _: "one & <two") == "<b>one</b> &amp; &lt;two"
     assert translate("{one} and two", lambda _: "X1 & two") == "{one} & two"
