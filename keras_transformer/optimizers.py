@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import keras
 from keras import ops
@@ -24,15 +24,15 @@ def make_optimizer(
     optimizer: str = "muon",
     schedule: str = "linear",
     learning_rate: float | None = 5e-3,
-    warmup_steps: int = 200,
-    weight_decay: float = 0.6,
+    warmup_steps: int | Literal["auto"] = "auto",
+    weight_decay: float | Literal["auto"] = "auto",
     **options: Any,
 ) -> keras.Optimizer:
     """The optimiser and the schedule that `train` uses, for any model's own `compile` and `fit`.
 
     Args:
         total_steps: The updates that `fit` will make: `epochs * len(dataset)`. The linear schedule
-            has fallen to zero by then.
+            has fallen to zero by then, and the warm-up and the weight decay follow from it.
         optimizer, schedule, learning_rate, warmup_steps, weight_decay: As in docs/settings.md.
         options: Those of every Keras optimiser, such as `global_clipnorm`.
 
@@ -41,6 +41,8 @@ def make_optimizer(
     """
     check_choice("optimizer", optimizer, ("muon", "adam", "sgd"))
     check_positive(total_steps=total_steps)
+    warmup_steps = warmup_for(total_steps) if warmup_steps == "auto" else warmup_steps
+    weight_decay = decay_for(total_steps) if weight_decay == "auto" else weight_decay
     widths = (weight.shape[-1] for weight in model.weights if _is_embedding(weight))
     rate = make_schedule(schedule, learning_rate, warmup_steps, total_steps, next(widths, None))
     options = {"weight_decay": weight_decay or None, **options}
@@ -53,6 +55,19 @@ def make_optimizer(
     heads = [layer.name for layer in last if isinstance(layer, keras.layers.Dense)]
     dtype = "bfloat16" if model.compute_dtype == "bfloat16" else "float32"
     return Muon(rate, **{"exclude_layers": heads, "matrix_dtype": dtype, **options})
+
+
+def warmup_for(total_steps: int) -> int:
+    """A fiftieth of the run: at least 200 updates, and at most the paper's 4,000."""
+    return min(max(int(total_steps) // 50, 200), 4000)
+
+
+def decay_for(total_steps: int) -> float:
+    """A weight forgets at the pace of `learning_rate * weight_decay` an update.
+
+    So a longer run needs less decay, to remember the same share of its updates.
+    """
+    return float(f"{0.6 * min(1, 1800 / total_steps):.3g}")
 
 
 class _Rules(OptimizerHooks):

@@ -14,12 +14,13 @@ from keras_transformer.data.languages import parse_pair
 from keras_transformer.errors import InputError
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from keras_transformer.models.base import TranslationModel
-from keras_transformer.optimizers import make_optimizer
+from keras_transformer.optimizers import decay_for, make_optimizer, warmup_for
 from keras_transformer.schedules import make_schedule
 
 _Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 _VocabularySize = Annotated[int, Field(gt=0, le=1_000_000)]
 _Tokens = Annotated[int, Field(gt=0, le=10_000_000)]
+_Auto = Literal["auto"]  # a run replaces this by a number as it starts, and stores that
 _OPTIMIZER: dict[str, Any] = make_optimizer.__kwdefaults__ or {}
 
 MODELS: dict[str, type[TranslationModel]] = {
@@ -41,7 +42,7 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     epochs: PositiveInt = 8
     max_steps: PositiveInt | None = None
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
-    vocabulary_size: _VocabularySize = 8000
+    vocabulary_size: _VocabularySize | _Auto = "auto"
     target_vocabulary_size: _VocabularySize | None = None
     max_length: Annotated[int, Field(ge=2, le=4096)] = 256
     languages: Annotated[str, pydantic.AfterValidator(_two_codes)] | None = None
@@ -53,8 +54,8 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     optimizer: Literal["muon", "adam", "sgd"] = _OPTIMIZER["optimizer"]
     schedule: Literal["linear", "paper"] = _OPTIMIZER["schedule"]
     learning_rate: Annotated[_Weight, Field(gt=0)] | None = _OPTIMIZER["learning_rate"]
-    warmup_steps: PositiveInt = _OPTIMIZER["warmup_steps"]
-    weight_decay: _Weight = _OPTIMIZER["weight_decay"]
+    warmup_steps: PositiveInt | _Auto = _OPTIMIZER["warmup_steps"]
+    weight_decay: _Weight | _Auto = _OPTIMIZER["weight_decay"]
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
     consistency_weight: _Weight = 0.0
     softmax_size: PositiveInt | None = None
@@ -85,6 +86,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "tiny-long": {
         "epochs": 50,
         "vocabulary_size": 6000,
+        "warmup_steps": 200,
         "weight_decay": 0.1,
         "consistency_weight": 3.0,
         "export": "average",
@@ -116,6 +118,7 @@ _NOT_SETTINGS |= {"embeddings_initializer", "embeddings_regularizer"}
 # A trained model's weights still mean the same when these change.
 _ADJUSTABLE = {"dropout", "attention_dropout", "sliding_window"}
 
+_SIZED = ("vocabulary_size", "warmup_steps", "weight_decay")  # these may be "auto"
 _EXTENDABLE = {"epochs", "max_steps", "patience"}  # raising one of these lets a run go on
 EXPORT_KEYS = {"export", "average_checkpoints"}  # these are no part of a run's identity
 _MOST_LAYERS, _LARGEST_NUMBER = 1000, 10**9
@@ -153,9 +156,18 @@ class Settings(NamedTuple):
                 )
         return type(self)(self.model_class, model, Recipe(**recipe))
 
+    def filled(self, numbers: Mapping[str, Any]) -> Self:
+        """A copy that has `numbers` in place of "auto"."""
+        keys = (key for key in _SIZED if key in numbers and dict(self.recipe)[key] == "auto")
+        return self.changed({key: numbers[key] for key in keys})
+
+    def for_length(self, total_steps: int) -> Self:
+        warmup_steps, weight_decay = warmup_for(total_steps), decay_for(total_steps)
+        return self.filled({"warmup_steps": warmup_steps, "weight_decay": weight_decay})
+
     def schedule(self, total_steps: int) -> Any:
-        recipe, width = self.recipe, self.model["hidden_dim"]
-        peak, warmup_steps = recipe.learning_rate, recipe.warmup_steps
+        recipe, width = self.for_length(total_steps).recipe, self.model["hidden_dim"]
+        peak, warmup_steps = recipe.learning_rate, int(recipe.warmup_steps)
         return make_schedule(recipe.schedule, peak, warmup_steps, total_steps, width)
 
     def optimizer(self, model: keras.Model, total_steps: int) -> keras.Optimizer:

@@ -1,7 +1,9 @@
 """From a corpus to all that the first update needs: the vocabulary, the ids and the model."""
 
 import dataclasses
+import itertools
 import os
+from collections.abc import Sequence
 from operator import itemgetter
 from pathlib import Path
 
@@ -22,6 +24,9 @@ from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training import growth
 from keras_transformer.training.cleaning import Split
 
+_MOST_PIECES, _BYTES_FOR_ALL_PIECES = 8000, 3_500_000
+_BEYOND_THE_ALPHABET = 1000  # the 256 bytes, the special ids, and some merges
+
 
 def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Vocabulary:
     """New tokenizers, or the parent's grown to spell this corpus; and a shortlist for it."""
@@ -30,11 +35,12 @@ def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Voca
         vocabulary = _grown(parent, corpus)
     elif recipe.target_vocabulary_size:
         vocabulary = Vocabulary(
-            Tokenizer.train(sources, recipe.vocabulary_size),
+            Tokenizer.train(sources, _vocabulary_size(recipe, sources)),
             Tokenizer.train(targets, recipe.target_vocabulary_size),
         )
     else:
-        vocabulary = Vocabulary(Tokenizer.train(sources + targets, recipe.vocabulary_size))
+        texts = sources + targets
+        vocabulary = Vocabulary(Tokenizer.train(texts, _vocabulary_size(recipe, texts)))
     vocabulary = _with_facts(vocabulary, corpus, recipe, fine_tuning=parent is not None)
     source, target = vocabulary.tokenizers
     sizes = source.vocabulary_size, target.vocabulary_size
@@ -47,6 +53,18 @@ def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Voca
         likely = np.hstack([np.pad(known.likely, added, "edge"), lexicon.likely])
         lexicon = Lexicon(likely, np.union1d(known.commonest, lexicon.commonest))
     return vocabulary._replace(lexicon=lexicon)
+
+
+def _vocabulary_size(recipe: Recipe, texts: Sequence[str]) -> int:
+    """A text's distinct words grow as the root of its length (Heaps' law), and so do its pieces.
+
+    In a small corpus, the rarer pieces of a large vocabulary come too seldom to be learned.
+    """
+    if recipe.vocabulary_size != "auto":
+        return recipe.vocabulary_size
+    share = min(1, sum(len(text.encode()) for text in texts) / _BYTES_FOR_ALL_PIECES)
+    alphabet = set(itertools.chain.from_iterable(texts))
+    return max(round(_MOST_PIECES * share**0.5), len(alphabet) + _BEYOND_THE_ALPHABET)
 
 
 def _grown(parent: Run, corpus: Corpus) -> Vocabulary:

@@ -76,6 +76,7 @@ def train(
                 return
         else:
             vocabulary = preparation.learn_vocabulary(split.corpus, recipe, parent)
+            chosen = chosen.filled({"vocabulary_size": vocabulary.tokenizer.vocabulary_size})
             preparation.require_memory(chosen, vocabulary)
 
         # This copy validates. The one that trains may be spread over devices.
@@ -89,7 +90,7 @@ def train(
         if cluster.is_chief and resuming:
             folder.update_config(settings=chosen.flat(), total_steps=steps, exported_step=None)
         elif cluster.is_chief:
-            folder.create_trained(vocabulary, preset, chosen, digests, steps)
+            folder.create_trained(vocabulary, preset, chosen.for_length(steps), digests, steps)
 
         progress = _restore(folder if resuming else None, trainer, cluster)
         with Records(folder, progress) if cluster.is_chief else nullcontext() as records:
@@ -102,9 +103,12 @@ def _choose_settings(
     folder: RunFolder, preset: str | None, changes: dict[str, Any], parent: Run | None
 ) -> Settings:
     """A run goes on from the settings that it has stored, whatever its preset says today."""
-    if folder.is_run and preset in (None, (config := folder.read_trained_config()).preset):
-        return config.parsed_settings().changed(changes)
-    return resolve(preset, changes, parent.model if parent else None)
+    if not folder.is_run:
+        return resolve(preset, changes, parent.model if parent else None)
+    config = folder.read_trained_config()
+    if preset in (None, config.preset):
+        return config.parsed_settings().changed(changes).filled(config.settings)
+    return resolve(preset, changes, parent.model if parent else None).filled(config.settings)
 
 
 def _conclude(folder: RunFolder, settings: Settings, cluster: Cluster) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sentencepiece
 
-from keras_transformer import Translator, beam_search
+from keras_transformer import Translator, beam_search, grow_vocabulary
 from keras_transformer.data import multi30k
 from keras_transformer.pretrained.importer import read_checkpoint
 from tests.helpers import DATA, cli, needs_data, set_flags
@@ -201,3 +201,13 @@ def test_an_imported_marian_model_is_an_ordinary_run(marian, pairs, tmp_path):
         for path in (run, tmp_path / "tuned")
     )
     assert after > before
+
+
+def test_t5_copies_the_characters_that_it_has_just_been_given():
+    model, vocabulary = read_checkpoint("google-t5/t5-small", prefix=PREFIX)
+    signs = "×~^{}→§©"
+    model, tokenizer = grow_vocabulary(model, vocabulary.tokenizer, [signs])
+    sources = tokenizer([f"The size is 3{sign}7." for sign in signs])
+    ids, _ = beam_search(model, sources, beam_size=1, max_length=16)
+    texts = tokenizer.decode(ids.numpy().tolist())
+    assert sum(f"3{sign}7" in text for sign, text in zip(signs, texts, strict=True)) >= 7, texts

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from keras_transformer import make_optimizer
 from keras_transformer.errors import InputError
 from keras_transformer.models import Transformer
 from keras_transformer.runs.settings import resolve
@@ -74,3 +75,26 @@ def test_the_papers_presets_train_as_the_paper_does(preset, width):
 def test_the_linear_schedule_rises_holds_and_falls():
     rates = resolve(None, {}).schedule(1000)(np.array([0, 199, 300, 650, 1000]))
     close(rates / 5e-3, [1 / 200, 1, 1, 0.5, 0])
+
+
+@pytest.mark.parametrize(
+    ("steps", "warmup_steps", "weight_decay"),
+    [(100, 200, 0.6), (1712, 200, 0.6), (18_000, 360, 0.06), (900_000, 4000, 0.0012)],
+)
+def test_the_warm_up_and_the_decay_follow_the_runs_length(steps, warmup_steps, weight_decay):
+    model, settings = Transformer(50, **SMALL | {"num_layers": 1}), resolve(None, {})
+    stored = settings.for_length(steps).recipe
+    assert (stored.warmup_steps, stored.weight_decay) == (warmup_steps, weight_decay)
+    for optimizer in (settings.optimizer(model, steps), make_optimizer(model, steps)):
+        schedule = optimizer.get_config()["learning_rate"]["config"]
+        assert (schedule["warmup_steps"], optimizer.weight_decay) == (warmup_steps, weight_decay)
+    given = resolve(None, {"weight_decay": "0.3", "warmup_steps": "7"})
+    assert given.for_length(steps) == given
+
+
+@pytest.mark.parametrize(("size", "rate"), [(0.05, 5e-4), (0.6, 1.5e-3)])
+def test_the_fine_tuning_rate_follows_the_parents_weights(size, rate):
+    parent = Transformer(50, **SMALL | {"num_layers": 1})
+    for weight in parent.weights:
+        weight.assign(size * np.resize([1, -1], weight.shape))
+    assert resolve(None, {}, parent).recipe.learning_rate == rate

@@ -119,6 +119,15 @@ def test_a_run_goes_on_from_its_stored_settings_whatever_the_preset_says(run, mo
         train(TRAINING, run, validation_pairs=VALIDATION, preset="luong")
 
 
+def test_a_run_stores_numbers_for_auto_and_keeps_them(run, capsys):
+    folder = runs.RunFolder(run)
+    settings = folder.read_config().settings
+    assert (settings["warmup_steps"], settings["weight_decay"]) == (200, 0.6)
+    folder.update_config(settings=settings | {"warmup_steps": 9, "weight_decay": 0.123})
+    again(run, warmup_steps="auto", weight_decay="auto", vocabulary_size="auto")
+    assert "has finished training" in capsys.readouterr().err
+
+
 @pytest.fixture
 def no_saved_model(monkeypatch):
     monkeypatch.setattr(saved_model, "add_version", lambda graph, folder: folder)
