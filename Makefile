@@ -8,6 +8,9 @@ PORTABLE := tests/layers tests/models tests/test_objectives.py tests/test_optimi
 # For the benchmarks. Without DATA, Multi30k is downloaded.
 DATA ?= $(wildcard ../shared/data/multi30k)
 DATA_FLAG := $(if $(DATA),--data-dir $(DATA))
+# newstest2014, English and then German, gzipped. Without NEWS, t5-small is left out.
+NEWS ?= $(foreach side,en de,$(wildcard ../shared/data/wmt/newstest2014.$(side).gz))
+NEWS_FLAGS := $(if $(strip $(NEWS)),--t5 runs/t5 --news $(NEWS))
 
 .PHONY: demo test test-all test-slow test-processes test-jax test-torch lint bench
 
@@ -45,9 +48,12 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.dev
+bench: .venv/.dev $(if $(NEWS_FLAGS),runs/t5)
 	$(COMMAND) train --dataset multi30k $(DATA_FLAG) --preset tiny --out runs/tiny
-	$(BIN)/python benchmarks/speed.py runs/tiny $(DATA_FLAG)
+	$(BIN)/python benchmarks/speed.py runs/tiny $(DATA_FLAG) $(NEWS_FLAGS)
+
+runs/t5: | .venv/.dev
+	$(COMMAND) import google-t5/t5-small --prefix "translate English to German: " --out $@
 
 .venv/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

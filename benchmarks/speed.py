@@ -4,12 +4,13 @@ import argparse
 from pathlib import Path
 
 import harness
-from decoding_speed import decoding, start_up
-from harness import COMMAND, IMAGES, ROUNDS, WORK
-from matplotlib.figure import Figure
+from decoding_speed import decoding, read_pairs, start_up
+from harness import COMMAND, ROUNDS, WORK
 from training_speed import training
 
 from keras_transformer.data import multi30k
+
+EVERY_NTH_OF_THE_NEWS = 12
 
 
 def long_inputs(run):
@@ -22,32 +23,21 @@ def long_inputs(run):
     harness.table(["`translate`, lines", "Seconds, with start-up", "Peak memory"], rows)
 
 
-def chart(panels, path):
-    figure = Figure(figsize=(10, 2.9), layout="constrained")
-    for axes, (title, values) in zip(figure.subplots(1, 2), panels.items(), strict=True):
-        names = sorted(values, key=values.get)
-        colors = ["#1d5fb4" if name.startswith("Ours") else "#b5b5b5" for name in names]
-        axes.bar_label(
-            axes.barh(names, [values[name] for name in names], color=colors), fmt=" {:,.0f}"
-        )
-        axes.set(title=title, xticks=[], xmargin=0.2)
-        axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.savefig(path, dpi=110)
-
-
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("run", type=Path)
     parser.add_argument("--data-dir", type=Path)
-    arguments = parser.parse_args()
-    data = arguments.data_dir or multi30k.download()
+    parser.add_argument("--t5", type=Path, help="An imported t5-small, for --news.")
+    parser.add_argument("--news", type=Path, nargs=2, help="Sources and references, gzipped.")
+    parser.add_argument("--rounds", type=int, default=ROUNDS)
+    given = parser.parse_args()
+    data = given.data_dir or multi30k.download()
     WORK.mkdir(exist_ok=True)
-    decoded = decoding(arguments.run, multi30k.read(data, "val"), ROUNDS)
-    start_up(arguments.run, ROUNDS)
-    long_inputs(arguments.run)
-    trained = training(arguments.run, data, "tiny", steps=20, rounds=ROUNDS)
-    chart(
-        {"Training: target tokens a second": trained, "Beam 4: sentences a second": decoded},
-        IMAGES / "speed.png",
-    )
-    training(arguments.run, data, "base", steps=1, rounds=ROUNDS)
+    decoding(given.run, multi30k.read(data, "val"), given.rounds)
+    start_up(given.run, given.rounds)
+    long_inputs(given.run)
+    if given.news:
+        news = read_pairs(*given.news)[::EVERY_NTH_OF_THE_NEWS]
+        decoding(given.t5, news, given.rounds, contenders=(), singles=False)
+    training(given.run, data, "tiny", steps=20, rounds=given.rounds)
+    training(given.run, data, "base", steps=1, rounds=given.rounds)
