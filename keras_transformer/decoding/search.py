@@ -234,7 +234,7 @@ class _Search:
         # The model's state is large, so `retire` copies it, and only once.
         beams = beams._replace(
             ids=tf.concat([earlier, token_ids[..., None]], 2),
-            log_probs=tf.where(behind, -math.inf, log_probs),
+            log_probs=log_probs + minus_infinity(behind),
             constraint_states=[
                 constraint.advance(gather(state, parents), last)
                 for constraint, state in zip(self.constraints, beams.constraint_states, strict=True)
@@ -264,7 +264,7 @@ class _Search:
         longest = tf.minimum(limits.caps, tf.maximum(limits.horizons, 2 * tf.shape(step.ids)[2]))
         best_possible = log_probs / _penalty(longest, limits.length_penalties)
         hopeful = best_possible > tf.gather(results.scores[:, -1:], step.rows)
-        log_probs, going = tf.where(hopeful, log_probs, -math.inf), tf.reduce_any(hopeful, 1)
+        log_probs, going = log_probs + minus_infinity(~hopeful), tf.reduce_any(hopeful, 1)
         by_sentence = sentences, beams.ids, log_probs, parents
         by_hypothesis = beams.constraint_states, beams.chooser_state
 

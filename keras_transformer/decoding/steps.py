@@ -47,7 +47,8 @@ class Chooser(Protocol):
 
 
 def minus_infinity(where: tf.Tensor) -> tf.Tensor:
-    return tf.where(where, -math.inf, 0.0)
+    """Minus infinity or 0. `tf.where` takes several times as long, to broadcast its two values."""
+    return tf.gather([0.0, -math.inf], tf.cast(where, tf.int32))
 
 
 def gather(nest: Value, rows: tf.Tensor) -> Value:

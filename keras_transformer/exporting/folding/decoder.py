@@ -45,7 +45,7 @@ class Step:
                 return y
 
             def to_memory(x: tf.Tensor) -> tf.Tensor:
-                return self._to_memory(block, *memories[index], hidden, x)
+                return self._to_memory(block, memories[index], hidden, x)
 
             return block.run(x, to_self, to_memory if "query" in block.kernels else None)
 
@@ -81,14 +81,9 @@ class Step:
         return product(y, block.kernels["self_output"], x.shape[1]), cache
 
     def _to_memory(
-        self,
-        block: Block,
-        keys: tf.Tensor,
-        values: tf.Tensor,
-        hidden: list[tf.Tensor],
-        x: tf.Tensor,
+        self, block: Block, memory: Nest, hidden: list[tf.Tensor], x: tf.Tensor
     ) -> tf.Tensor:
-        attention = block.layer.cross_attention
+        attention, (keys, values) = block.layer.cross_attention, memory
         heads, size = attention.num_heads, attention.head_dim
         there, back = self.routes(heads, attention.num_key_value_heads)
         queries = tf.reshape(product(x, block.kernels["query"], heads * size), [-1, size])

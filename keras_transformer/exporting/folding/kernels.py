@@ -64,7 +64,7 @@ def fold(layer: keras.Layer) -> Kernels:
 
 def fold_memory(decoder: Decoder) -> list[Nest]:
     """For each block, what makes its cross-attention's keys and values."""
-    attentions = (block.cross_attention for block in decoder.blocks)
+    attentions = (block.cross_attention for block in blocks_of(decoder))
     return [_padded(*_joined([(a.key_dense, 1), (a.value_dense, 1)])) for a in attentions]
 
 
