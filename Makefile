@@ -2,8 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 COMMAND := $(BIN)/keras-transformer
 PYTEST := $(BIN)/pytest -q -n 2
-QUICK := -m "not (slow or processes or torch)"
-PORTABLE := tests/layers tests/models tests/test_objectives.py tests/test_optimizers.py tests/test_internals.py
+PORTABLE := -m "not (slow or processes or torch)" \
+	tests/layers tests/models tests/test_objectives.py tests/test_optimizers.py tests/test_internals.py
 
 # For the benchmarks. Without DATA, Multi30k is downloaded.
 DATA ?= $(wildcard ../shared/data/multi30k)
@@ -21,7 +21,7 @@ demo: .venv/.base
 	$(COMMAND) translate saved_models/multi30k-en-de "Two children are playing with a dog in the snow."
 
 test: .venv/.dev
-	$(PYTEST) $(QUICK)
+	$(PYTEST) -m "not (slow or thorough or processes or torch)" --dist worksteal
 
 # One session for the first three kinds, so that they share the run that they train.
 test-all: .venv/.dev
@@ -29,18 +29,18 @@ test-all: .venv/.dev
 	$(MAKE) test-jax test-torch
 
 test-slow: .venv/.dev
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow or thorough"
 
 test-processes: .venv/.dev
 	$(PYTEST) -m processes
 
 # JAX compiles each op for each new shape, and that is nearly all of these tests' time.
 test-jax: .venv/.dev
-	KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST) $(QUICK) $(PORTABLE)
+	KERAS_BACKEND=jax JAX_DISABLE_MOST_OPTIMIZATIONS=1 $(PYTEST) $(PORTABLE)
 
 test-torch: .venv/.torch
 	$(PYTEST) -m torch
-	KERAS_BACKEND=torch $(PYTEST) $(QUICK) $(PORTABLE)
+	KERAS_BACKEND=torch $(PYTEST) $(PORTABLE)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

@@ -177,6 +177,7 @@ def test_the_length_penalty_reaches_the_search(invoke, demo_run):
     assert "`length_penalty` must be" in invoke("translate", demo_run, "a", "--length-penalty", 9)
 
 
+@pytest.mark.slow
 def test_export_adds_the_next_version(invoke, demo_run, tmp_path):
     (tmp_path / "served" / "9").mkdir(parents=True)
     assert invoke("export", demo_run, "--out", "served") == "served/10\n"

@@ -76,6 +76,7 @@ def test_workers_share_out_each_batch_and_any_step_can_be_the_first(tokenizer):
     assert (tokens(4) == tokens()[4:]).all()
 
 
+@pytest.mark.slow
 def test_fit_sees_every_batch_of_every_epoch_from_two_traces(tokenizer):
     pairs = [("dog", "cat")] * 5000 + EVERY_LENGTH
     dataset, traces = make_dataset(pairs, tokenizer, batch_tokens=4000), []

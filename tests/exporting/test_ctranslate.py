@@ -86,7 +86,7 @@ def test_the_task_prefix_is_in_a_file_beside_the_model(tokenizer, tmp_path):
     assert [*load(tmp_path)[1].encode(text), 3] == french.encode("a dog")
 
 
-def test_a_model_that_keras_has_quantised_is_refused(tokenizer, tmp_path):
+def test_a_model_that_keras_has_quantised_is_refused(tokenizer, tmp_path, no_collecting):
     model = Transformer(tokenizer.vocabulary_size, **SMALL)
     model.quantize("int8")
     with pytest.raises(InputError, match="is quantised"):

@@ -48,7 +48,7 @@ def test_a_users_folded_blocks_work_beside_those_that_are_not():
     check_steps(adapt(wired.wired(5, 11, ["block", "cross", "no memory", "luong"])[0]))
 
 
-def test_lora_is_folded_in_and_what_cannot_be_folded_is_left():
+def test_lora_is_folded_in_and_what_cannot_be_folded_is_left(no_collecting):
     model = Transformer(11, **SMALL | {"num_layers": 1})
     model.enable_lora(2)
     check_steps(scramble(model))

@@ -58,6 +58,7 @@ def check_export(path, model, expected):
         run("alternatives", text=TEXTS, n=[0])
 
 
+@pytest.mark.slow
 def test_a_runs_export_is_complete(demo_run, translator, tmp_path):
     shutil.copytree(demo_run / "saved_model" / "1", tmp_path / "moved")
     check_export(

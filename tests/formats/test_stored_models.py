@@ -55,6 +55,7 @@ def test_stored_weights_load_into_a_new_model(stored_models):
 
 
 @pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.slow
 def test_a_compiled_model_goes_on_training_as_it_would_have(stored_models, name):
     model, expected = keras.saving.load_model(stored_models / f"{name}.keras"), TRAINED[name]
     assert int(model.optimizer.iterations) == 2

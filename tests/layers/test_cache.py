@@ -82,6 +82,7 @@ def test_steps_equal_the_full_pass(case):
 @pytest.mark.parametrize(
     "case", [pytest.param(case, marks=[pytest.mark.slow] * (i > 1)) for i, case in enumerate(CASES)]
 )
+@pytest.mark.thorough
 def test_the_fixed_cache_compiles_as_a_loop(case):
     decoder, seen, expected = prepared(case)
 

@@ -68,6 +68,7 @@ def check_export(model, format, inputs, folder):
     ],
     ids=lambda options: options["positions"],
 )
+@pytest.mark.thorough
 def test_an_encoder_classifier(options, format, tmp_path):
     ids = keras.Input((None,), dtype="int32")
     x = layers.Encoder(1, 6, 2, learned_length=1100, **options)(layers.TokenEmbedding(9, 8)(ids))
@@ -86,6 +87,7 @@ def test_the_other_layers_on_floats(format, tmp_path):
     check_export(keras.Model(inputs, x), format, [normal(2, 5, 8), normal(3, 9, 8)], tmp_path)
 
 
+@pytest.mark.thorough
 def test_a_transformer_from_ids_to_logits(tmp_path):
     model = Transformer(11, **SMALL | {"num_layers": 1})
     model.export(tmp_path / "model", verbose=False)

@@ -92,6 +92,7 @@ def test_only_training_with_dropout_varies_the_output(cls, options, inputs):
 
 @pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
 @every_layer
+@pytest.mark.thorough
 def test_it_computes_in_half_precision(cls, options, inputs, policy):
     half, full = cls(**options, dtype=policy), cls(**options)
     expected = first(full(*inputs))
@@ -136,6 +137,7 @@ def test_it_is_quantised_and_stays_so(cls, options, inputs, tmp_path):
     ("cls", "options", "inputs"),
     [case for case in CASES if case[0] is not layers.PositionalEncoding],
 )
+@pytest.mark.thorough
 def test_lora_alone_trains_and_is_saved(cls, options, inputs, tmp_path):
     layer = cls(**options)
     model = scramble(model_of(layer, inputs))
@@ -186,6 +188,7 @@ def test_it_tells_its_output_shape(cls, options, inputs):
 @pytest.mark.parametrize(
     ("cls", "options", "inputs"), [case for case in CASES if has_kernels(case[0])]
 )
+@pytest.mark.thorough
 def test_it_makes_the_same_update_under_remat(cls, options, inputs):
     weights = []
     for mode in (None, "full"):

@@ -38,6 +38,7 @@ def test_dropout_acts_in_training_only(make):
 
 
 @every_model
+@pytest.mark.thorough
 def test_plain_fit_learns_and_is_compiled(make):
     model = make(dropout=0.0)
     model.compile(keras.optimizers.RMSprop(0.02), LabelSmoothingLoss())
@@ -93,6 +94,7 @@ def test_options_and_weights_survive_a_keras_file(make, tmp_path):
 
 
 @pytest.mark.skipif(keras.backend.backend() == "torch", reason="its optimisers are its own classes")
+@pytest.mark.thorough
 def test_a_compiled_model_trains_on_in_a_new_process_on_tensorflow(tmp_path, monkeypatch):
     model = MODELS["transformer"](dropout=0.0)
     optimizer = keras.optimizers.Adam(WarmupSchedule(16, 10), epsilon=1e-3)

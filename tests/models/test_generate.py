@@ -56,6 +56,7 @@ def constant():
 
 @pytest.mark.parametrize("name", cases(LANGUAGE_MODELS))
 @pytest.mark.filterwarnings("ignore:Layer .gru")
+@pytest.mark.thorough
 def test_greedy_prompts_alone_and_together_equal_repeated_full_passes(name):
     model = LANGUAGE_MODELS[name]()
     expected = [own.greedy(model, prompt, 5) for prompt in PROMPTS]

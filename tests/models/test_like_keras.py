@@ -107,6 +107,7 @@ def test_a_model_is_a_layer_that_hands_on_its_mask():
 
 
 @pytest.mark.parametrize("name", ["transformer", pytest.param("recurrent", marks=pytest.mark.slow)])
+@pytest.mark.thorough
 def test_it_makes_the_same_update_under_remat(name):
     (make, x), weights = MODELS[name], []
     for mode in (None, "full"):

@@ -19,6 +19,7 @@ def test_cached_decoding_equals_the_full_pass(attention):
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="this is TensorFlow's XLA")
 @pytest.mark.parametrize("attention", [None, "general"])
+@pytest.mark.thorough
 def test_the_step_compiles_for_batches_of_any_shape(attention):
     import tensorflow as tf
 

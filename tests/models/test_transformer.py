@@ -46,6 +46,7 @@ def covering_combinations():
 
 
 @pytest.mark.parametrize("options", covering_combinations())
+@pytest.mark.thorough
 def test_every_pair_of_options_decodes_from_the_cache_as_in_one_pass(options):
     check_cached_decoding(scramble(Transformer(11, **SMALL, **options)))
 
