@@ -1,5 +1,6 @@
 """Whole `train` commands for the benchmarks of quality, each held to a core of its own."""
 
+import csv
 import json
 import os
 import queue
@@ -44,11 +45,11 @@ def _train(folder, flags):
         if status:
             raise RuntimeError(f"`train` failed. See {log.name}.")
         record.write_text(f"{usage.ru_utime + usage.ru_stime:.0f}")
-    header, *rows = (line.split(",") for line in (folder / "history.csv").read_text().split())
+    rows = csv.DictReader((folder / "history.csv").read_text().splitlines())
     return {
         "seconds": float(record.read_text()),
         "settings": json.loads((folder / "config.json").read_text())["settings"],
-        "history": [dict(zip(header, map(float, row), strict=True)) for row in rows],
+        "history": [{key: float(value) for key, value in row.items()} for row in rows],
     }
 
 

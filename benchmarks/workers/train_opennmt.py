@@ -3,24 +3,13 @@
 import tempfile
 from pathlib import Path
 
-import opennmt
+import opennmt_model
 import protocol
 import tensorflow as tf
 
 job = protocol.job()
 shape = job["shape"]
-model = opennmt.models.Transformer(
-    opennmt.inputters.WordEmbedder(shape["hidden_dim"]),
-    opennmt.inputters.WordEmbedder(shape["hidden_dim"]),
-    num_layers=shape["num_layers"],
-    num_units=shape["hidden_dim"],
-    num_heads=shape["num_heads"],
-    ffn_inner_dim=shape["intermediate_dim"],
-    dropout=0.1,
-    attention_dropout=0,
-    ffn_dropout=0,
-    share_embeddings=opennmt.models.EmbeddingsSharingLevel.ALL,
-)
+model = opennmt_model.transformer(shape)
 folder = tempfile.TemporaryDirectory()
 vocabulary = Path(folder.name, "vocabulary")  # OpenNMT adds an id for unknown words
 vocabulary.write_text("".join(f"{i}\n" for i in range(shape["vocabulary_size"] - 1)))

@@ -7,11 +7,11 @@ before that time, and with the average of the last eight, which is its default.
 from pathlib import Path
 
 import opennmt
+import opennmt_model
 import protocol
 import pyonmttok
 
 job = protocol.job()
-shape = job["shape"]
 CONFIG = {
     "model_dir": "run",
     "data": {
@@ -38,18 +38,7 @@ CONFIG = {
 
 
 def runner():
-    model = opennmt.models.Transformer(
-        opennmt.inputters.WordEmbedder(shape["hidden_dim"]),
-        opennmt.inputters.WordEmbedder(shape["hidden_dim"]),
-        num_layers=shape["num_layers"],
-        num_units=shape["hidden_dim"],
-        num_heads=shape["num_heads"],
-        ffn_inner_dim=shape["intermediate_dim"],
-        dropout=0.1,
-        attention_dropout=0,
-        ffn_dropout=0,
-        share_embeddings=opennmt.models.EmbeddingsSharingLevel.ALL,
-    )
+    model = opennmt_model.transformer(job["shape"])
     return opennmt.Runner(model, CONFIG, auto_config=True, seed=0)
 
 
