@@ -10,15 +10,17 @@ import tensorflow as tf
 
 from keras_transformer.text.characters import Spelling, composed, lower
 from keras_transformer.text.reading import Reading, Segments
-from keras_transformer.text.sentences import cut_sentences
-from keras_transformer.text.tokens import MARKS, Kind, is_kind
+from keras_transformer.text.sentences import sentence_cuts
+from keras_transformer.text.tokens import MARKS, Kind, Tokens, is_kind, lex
 from keras_transformer.text.vectors import (
+    among,
     count_by,
     following,
     group_total,
     join_by,
     matches,
     occurrence,
+    places,
     previous,
     total_before,
 )
@@ -43,8 +45,8 @@ def beginnings(
 ) -> Beginnings:
     count = tf.size(prefixes)
     # With one more letter, a prefix that ends between two sentences has begun the second.
-    (typed, kind, row), cuts = cut_sentences(prefixes + "A")
-    parts = cuts.segments()
+    tokens = _pinned_as_in_the_text(lex(prefixes + "A"), reading, segments)
+    (typed, kind, row), parts = tokens, sentence_cuts(tokens).segments()
     typed = tf.where(following(typed, "") == "", tf.strings.regex_replace(typed, "A$", ""), typed)
     lettered = group_total(tf.cast(kind == Kind.WORD, tf.int32), parts) > 0
     opens = tf.cast(lettered & (parts != previous(parts, -1)), tf.int32)
@@ -95,6 +97,15 @@ def beginnings(
 
     begun = join_by(typed, row, count)
     return Beginnings(finished, replaced, for_segments(begun), for_segments(forced), given)
+
+
+def _pinned_as_in_the_text(tokens: Tokens, reading: Reading, segments: Segments) -> Tokens:
+    """A prefix alone cannot tell whether its "<file>" is a tag that will be closed."""
+    rows, read = (tf.gather(x, segments.of_tokens) for x in (segments.row, segments.is_sentence))
+    spans = tf.as_string(rows) + reading.written
+    spans = tf.gather(spans, places(read & (reading.kind == Kind.PINNED)))
+    pinned = (tokens.kind == Kind.OPEN) & among(tf.as_string(tokens.row) + tokens.typed, spans)
+    return tokens._replace(kind=tf.where(pinned, int(Kind.PINNED), tokens.kind))
 
 
 def _keys(spans: tf.Tensor, rows: tf.Tensor) -> tf.Tensor:

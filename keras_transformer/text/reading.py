@@ -8,8 +8,6 @@ from keras_transformer.text.characters import Spelling, composed, lower, plain, 
 from keras_transformer.text.clauses import Lengths, clause_cuts, cut_for_any_model
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.text.tokens import (
-    BARE_TAG,
-    INLINE_HTML,
     MARKS,
     SPACE_ENTITY,
     UNSPACED,
@@ -17,6 +15,7 @@ from keras_transformer.text.tokens import (
     Kind,
     Tokens,
     is_kind,
+    pin_arguments,
     term_source,
     term_translation,
 )
@@ -68,7 +67,8 @@ class Reader:
 
     def __call__(self, texts: tf.Tensor) -> tuple[Reading, Segments]:
         tokens, cuts = cut_for_any_model(texts)
-        tokens = _pin_arguments(tokens, cuts.segments())
+        # A sentence must be read the same alone, without the tags of the others.
+        tokens = pin_arguments(tokens, cuts.segments())
         shown, in_capitals = self._sentence_case(tokens, cuts.segments())
         written = term_translation(tokens.typed)
         kind, shown, sizes = self._spell(tokens.kind, shown, written)
@@ -171,13 +171,3 @@ class Reader:
         space |= (kind == Kind.CLOSE) & after_word & following(opens_name, False)
         shown = tf.where(is_kind(kind, *MARKS), "", shown)
         return kind, tf.where(pinned, stand_ins, tf.where(space, " ", shown))
-
-
-def _pin_arguments(tokens: Tokens, sentences: tf.Tensor) -> Tokens:
-    """In "Copy <file> to <folder>.", what looks like a tag opens nothing, and stands for a word."""
-    kind, typed = tokens.kind, tokens.typed
-    bare = (kind == Kind.OPEN) & matches(typed, BARE_TAG) & ~matches(typed, INLINE_HTML)
-    apart = is_kind(following(kind, int(Kind.BREAK)), Kind.SPACE, Kind.BREAK)
-    apart |= matches(following(typed, ""), r"[.,;:!?)\]=|/]")
-    unclosed = group_total(tf.cast(kind == Kind.CLOSE, tf.int32), sentences) == 0
-    return tokens._replace(kind=tf.where(bare & apart & unclosed, int(Kind.PINNED), kind))

@@ -12,6 +12,7 @@ from keras_transformer.text.tokens import (
     Tokens,
     is_kind,
     lex,
+    pin_arguments,
     term_source,
 )
 from keras_transformer.text.vectors import (
@@ -105,6 +106,11 @@ def joined_segments(tokens: Tokens, cuts: Cuts) -> tuple[tf.Tensor, tf.Tensor, t
 @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
 def cut_sentences(texts: tf.Tensor) -> tuple[Tokens, Cuts]:
     tokens = lex(texts)
+    tokens = pin_arguments(tokens, tokens.row)
+    return tokens, sentence_cuts(tokens)
+
+
+def sentence_cuts(tokens: Tokens) -> Cuts:
     spaces = places(tokens.kind == Kind.SPACE)
     around = _surroundings(tokens, spaces)
     in_a_name = matches(around, _IN_A_NAME) & ~matches(around, _BEFORE_OPENER)
@@ -113,7 +119,7 @@ def cut_sentences(texts: tf.Tensor) -> tuple[Tokens, Cuts]:
         tokens.kind == Kind.BREAK, spaces[:, None], ends | matches(around, _LAYOUT)
     )
     after_stop = previous(matches(tokens.typed, FULL_STOP), False)
-    return tokens, Cuts(layout, after_stop)
+    return Cuts(layout, after_stop)
 
 
 def _surroundings(tokens: Tokens, spaces: tf.Tensor) -> tf.Tensor:

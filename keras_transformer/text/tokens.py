@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.text.vectors import cut_after, matches
+from keras_transformer.text.vectors import among, cut_after, following, matches, places
 
 # A glossary term travels in the text as START source SEPARATOR translation END.
 TERM_START, TERM_SEPARATOR, TERM_END = "\ufff9", "\ufffa", "\ufffb"
@@ -71,8 +71,8 @@ _BLOCKS = (
     "meta|nav|ol|option|p|para|pre|row|script|section|select|style|summary|table|tbody|td|"
     "textarea|tfoot|th|thead|title|tr|ul"
 )
-BARE_TAG = r"<[^=<>]+>"  # it has no attribute with a value
-INLINE_HTML = (
+_BARE_TAG = r"<[^=<>]+>"  # it has no attribute with a value
+_INLINE_HTML = (
     r"(?i:<(?:a|abbr|b|big|cite|del|em|font|i|ins|mark|q|s|small|span|strong|sub|sup|tt|u|\d+)>)"
 )
 _EMOJI = (
@@ -159,6 +159,25 @@ def lex(texts: tf.Tensor) -> Tokens:
     return Tokens(
         typed, tf.gather(tf.gather([*map(int, _KINDS), int(Kind.PINNED)], first), index), row
     )
+
+
+def pin_arguments(tokens: Tokens, groups: tf.Tensor) -> Tokens:
+    """In "Copy <file> to <folder>.", what looks like a tag stands for a word.
+
+    That takes one that no tag of its own group closes.
+    """
+    typed, kind, _ = tokens
+
+    def pinned() -> tf.Tensor:
+        bare = (kind == Kind.OPEN) & matches(typed, _BARE_TAG) & ~matches(typed, _INLINE_HTML)
+        apart = is_kind(following(kind, int(Kind.BREAK)), Kind.SPACE, Kind.BREAK)
+        apart |= matches(following(typed, ""), r"[.,;:!?)\]=|/]")
+        names = tf.strings.lower(tf.strings.regex_replace(typed, r"(?s)^</?([^\s>]*).*", r"\1"))
+        names = tf.as_string(groups) + " " + names
+        closed = among(names, tf.gather(names, places(kind == Kind.CLOSE)))
+        return tf.where(bare & apart & ~closed, int(Kind.PINNED), kind)
+
+    return tokens._replace(kind=tf.cond(tf.reduce_any(kind == Kind.OPEN), pinned, lambda: kind))
 
 
 def is_kind(kinds: tf.Tensor, *wanted: Kind) -> tf.Tensor:

@@ -51,6 +51,12 @@ def occurrence(keys: tf.Tensor) -> tf.Tensor:
     return tf.gather(counts, tf.math.invert_permutation(order))
 
 
+def among(keys: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+    """Whether each key is one of `others`."""
+    ids = tf.unique(tf.concat([others, keys], 0)).idx  # numbered as they first occur
+    return ids[tf.size(others) :] <= tf.reduce_max(ids[: tf.size(others)])
+
+
 def join_by(strings: tf.Tensor, groups: tf.Tensor, size: tf.Tensor) -> tf.Tensor:
     return tf.strings.unsorted_segment_join(strings, groups, size)
 

@@ -132,7 +132,10 @@ def test_marks_go_with_the_words_that_they_held(translate, text, expected):
     ("text", "read"),
     [
         ("Copy <file> to <folder name>.", ["Copy X1 to X2."]),
-        ("<file> is missing", ["is missing"]),
+        ("<file> is missing", ["X1 is missing"]),
+        ("Done. <file> is in <folder>", ["Done.", "X1 is in X2"]),
+        ("<i>Copy</i> <file> now", ["Copy X1 now"]),
+        ("<Note lang> One.\n</note>", ["One."]),
         ("Press <TAB> now, or (<key>).", ["Press X1 now, or (X2)."]),
         ("Press <key> now </key>.", ["Press now ."]),
         ("<note> One. Two.</note>", ["One.", "Two."]),
@@ -143,6 +146,14 @@ def test_marks_go_with_the_words_that_they_held(translate, text, expected):
 def test_a_tag_that_opens_nothing_stands_for_a_word(translate, text, read):
     assert translate.read(text) == read
     assert len(read) > 1 or "</" in text or translate(text) == text
+
+
+@pytest.mark.parametrize(
+    ("text", "prefix", "forced"),
+    [("<file> is gone.", "<file> is", "X1 is"), ("<note> It is gone.</note>", "<note> It", "It")],
+)
+def test_a_prefix_reads_a_name_in_brackets_as_its_text_does(translate, text, prefix, forced):
+    assert translate(text, prefix=prefix) == text and translate.prefixes == [forced]
 
 
 def test_the_models_own_signs_do_not_break_markup(translate):
