@@ -97,3 +97,41 @@ def fuses_attention(dtype: str) -> bool:
 def fuses_long_attention(dtype: str) -> bool:
     """Whether that kernel also does without the whole matrix of scores."""
     return fuses_attention(dtype) and (name() == "torch" or dtype != "float32")
+
+
+class TensorFlowList:
+    """A graph's list of tensors of one shape, in which a place that was never set holds zeros.
+
+    `tf.TensorArray` wraps these same ops, but gives them only the static part of the shape.
+    LiteRT's converter needs all of it.
+    """
+
+    @staticmethod
+    def zeros(like: Tensor, count: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        return tf.raw_ops.TensorListReserve(
+            element_shape=tf.shape(like), num_elements=count, element_dtype=like.dtype
+        )
+
+    @staticmethod
+    def put(items: Tensor, number: Tensor, item: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        return tf.raw_ops.TensorListSetItem(input_handle=items, index=number, item=item)
+
+    @staticmethod
+    def get(items: Tensor, number: Tensor, like: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        return tf.raw_ops.TensorListGetItem(
+            input_handle=items, index=number, element_shape=tf.shape(like), element_dtype=like.dtype
+        )
+
+    @staticmethod
+    def stacked(items: Tensor, like: Tensor) -> Tensor:
+        import tensorflow as tf
+
+        return tf.raw_ops.TensorListStack(
+            input_handle=items, element_shape=tf.shape(like), element_dtype=like.dtype
+        )

@@ -99,21 +99,46 @@ def test_the_backward_pass_drops_the_weights_that_the_forward_pass_dropped():
     assert abs(array(total(values)) - array(layer(x, values, x)).sum()) > 1e-2
 
 
-@on_tensorflow
-@pytest.mark.parametrize("window", [None, 4])
-def test_no_tensor_of_the_forward_or_backward_pass_is_quadratic(window):
+def traced_gradient(layer, length):
     import tensorflow as tf
-
-    layer = built(sliding_window=window)
 
     def step(x, real):
         return ops.grad(lambda x: ops.sum(layer(x, x, value_mask=real, use_causal_mask=True)))(x)
 
-    specs = tf.TensorSpec((1, 999, 8)), tf.TensorSpec((1, 999), tf.bool)
-    graph = tf.function(step).get_concrete_function(*specs).graph
-    graphs = [graph, *(function.graph for function in graph._functions.values())]
-    tensors = [t for g in graphs for op in g.get_operations() for t in op.outputs]
+    specs = tf.TensorSpec((1, length, 8)), tf.TensorSpec((1, length), tf.bool)
+    return tf.function(step).get_concrete_function(*specs)
+
+
+def operations(function):
+    graphs = [function.graph, *(inner.graph for inner in function.graph._functions.values())]
+    return [op for graph in graphs for op in graph.get_operations()]
+
+
+@on_tensorflow
+@pytest.mark.parametrize("window", [None, 4])
+def test_no_tensor_of_the_forward_or_backward_pass_is_quadratic(window):
+    step = traced_gradient(built(sliding_window=window), 999)
+    tensors = [t for op in operations(step) for t in op.outputs]
     assert 999 * 8 < max(t.shape.num_elements() or 0 for t in tensors) < 999 * 50
+
+
+@on_tensorflow
+def test_no_tile_copies_the_whole_sequence():
+    """A scatter would, on a CPU, and a window's time would then be quadratic."""
+    kinds = {op.type for op in operations(traced_gradient(built(sliding_window=4), 999))}
+    assert "TensorListSetItem" in kinds
+    assert not any("Scatter" in kind for kind in kinds)
+
+
+@on_tensorflow
+def test_a_graph_that_was_traced_without_xla_can_be_compiled_later():
+    import tensorflow as tf
+
+    layer, x, real = built(), tensor(normal(1, 9, 8)), tensor(np.arange(9)[None] < 7)
+    expected = gradient(lambda x: ops.sum(layer(x, x, value_mask=real, use_causal_mask=True)), x)
+    step = traced_gradient(layer, 9)
+    close(step(x, real), expected)
+    close(tf.function(lambda x: step(x, real), jit_compile=True)(x), expected)
 
 
 def test_a_growing_cache_keeps_only_the_window():

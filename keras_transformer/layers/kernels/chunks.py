@@ -14,7 +14,9 @@ from keras import ops
 from keras_transformer import backends
 from keras_transformer._common import Tensor
 from keras_transformer.layers.dot_product import HIDDEN_SCORE, scaled_scores
+from keras_transformer.layers.kernels import stores
 from keras_transformer.layers.kernels.dropout import Draw
+from keras_transformer.layers.kernels.stores import Store
 from keras_transformer.layers.masks import Pattern, Tokens, all_of
 from keras_transformer.layers.positions import bias_at, bias_gradient
 
@@ -76,24 +78,14 @@ class _Chunks:
         shape = (*ops.shape(self.like)[:2], self.size, width)
         return ops.zeros(shape, backends.wide_dtype(self.like))
 
-    def store(self, width: int) -> Any:
-        """Zeros for each chunk. A graph adds to one tensor in place; eager ops would copy it."""
-        if backends.has_value(self.like) and backends.name() != "jax":  # JAX traces every loop
-            return [self.zeros(width)] * self.count
-        zeros = self.zeros(width)
-        return ops.zeros((self.count, *ops.shape(zeros)), zeros.dtype)
+    def store(self, width: int) -> Store:
+        """Zeros for each chunk."""
+        return stores.zeros(self.zeros(width), self.count)
 
-    @staticmethod
-    def add(store: Any, number: Tensor, chunk: Tensor) -> Any:
-        if isinstance(store, list):
-            return [*store[: int(number)], store[int(number)] + chunk, *store[int(number) + 1 :]]
-        total = ops.take(store, number, axis=0) + chunk  # ONNX's converter has no scatter that adds
-        return ops.scatter_update(store, ops.reshape(number, (1, 1)), total[None])
-
-    def join(self, store: Any) -> Tensor:
+    def join(self, store: Store, width: int) -> Tensor:
         """A store as `(B, H, length, width)`."""
-        x = ops.moveaxis(ops.stack(store) if isinstance(store, list) else store, 0, 2)
-        rows, heads, _, _, width = ops.shape(x)
+        x = ops.moveaxis(stores.stacked(store, self.zeros(width)), 0, 2)
+        rows, heads = ops.shape(x)[:2]
         x = ops.reshape(x, (rows, heads, self.count * self.size, width))
         return ops.take(x, ops.arange(self.length, dtype="int32"), axis=2)
 
@@ -118,7 +110,7 @@ class _Tiles:
         """The outputs, and the logarithm of each softmax's denominator."""
         rows = self.rows
 
-        def add_row(i: Tensor, stores: tuple[Any, Any]) -> tuple[Any, Any]:
+        def add_row(i: Tensor, kept: tuple[Store, Store]) -> tuple[Store, Store]:
             query = rows.take(self.queries, i)
 
             def add_tile(j: Tensor, running: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
@@ -134,12 +126,12 @@ class _Tiles:
             start = rows.zeros(self.width), rows.zeros(1), rows.zeros(1) + HIDDEN_SCORE / 2
             output, total, highest = _loop(*self._in_sight(i), add_tile, start)
             total = ops.maximum(total, 1.0)  # 0 where no key was seen, and else at least 1
-            outputs, log_totals = stores
-            outputs = rows.add(outputs, i, output / total)
-            return outputs, rows.add(log_totals, i, highest + ops.log(total))
+            outputs, log_totals = kept
+            outputs = stores.put(outputs, i, output / total)
+            return outputs, stores.put(log_totals, i, highest + ops.log(total))
 
         outputs, log_totals = _loop(0, rows.count, add_row, (rows.store(self.width), rows.store(1)))
-        return rows.join(outputs), rows.join(log_totals)
+        return rows.join(outputs, self.width), rows.join(log_totals, 1)
 
     def backward(self, outputs: Tensor, log_totals: Tensor, upstream: Tensor) -> list[Tensor]:
         """The gradients of the queries, keys and values, and of the bias table if there is one."""
@@ -162,19 +154,19 @@ class _Tiles:
                 distances = pattern.distances(rows.size, columns.size)
                 return (
                     d_query + _product(d_scores, key) * scale,
-                    columns.add(d_keys, j, _product(_turned(d_scores), query) * scale),
-                    columns.add(d_values, j, d_value),
+                    stores.add(d_keys, j, _product(_turned(d_scores), query) * scale),
+                    stores.add(d_values, j, d_value),
                     *(x + bias_gradient(x, distances, d_scores) for x in d_table),
                 )
 
             start = rows.zeros(self.width), *sums[1:]
             d_query, *others = _loop(*self._in_sight(i), add_tile, start)
-            return rows.add(sums[0], i, d_query), *others
+            return stores.put(sums[0], i, d_query), *others
 
         sides = rows, columns, columns
         tables = [] if self.bias_table is None else [ops.zeros_like(self.bias_table)]
         sums = _loop(0, rows.count, add_row, (*(side.store(self.width) for side in sides), *tables))
-        joined = (side.join(store) for side, store in zip(sides, sums, strict=False))
+        joined = (side.join(store, self.width) for side, store in zip(sides, sums, strict=False))
         return [*(ops.cast(x, self.queries.dtype) for x in joined), *sums[3:]]
 
     def _in_sight(self, i: Tensor) -> tuple[Tensor, Tensor]:

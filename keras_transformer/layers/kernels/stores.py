@@ -1,0 +1,48 @@
+"""Where a loop keeps its chunks, so that changing one does not copy the rest.
+
+Eager ops use a list, and a compiler changes one stacked tensor in place. Without a compiler,
+TensorFlow's scatter copies that tensor on a CPU, so such a graph uses TensorFlow's own list.
+"""
+
+from typing import Any
+
+from keras import ops
+
+from keras_transformer import backends
+from keras_transformer._common import Tensor
+
+Store = Any
+
+
+def zeros(zero_chunk: Tensor, count: Tensor) -> Store:
+    """A store of `count` chunks."""
+    if backends.name() != "jax" and backends.has_value(zero_chunk):  # JAX traces every loop
+        return [zero_chunk] * count
+    if backends.is_plain_tensorflow():
+        return backends.TensorFlowList.zeros(zero_chunk, count)
+    return ops.zeros((count, *ops.shape(zero_chunk)), zero_chunk.dtype)
+
+
+def put(store: Store, number: Tensor, chunk: Tensor) -> Store:
+    if isinstance(store, list):
+        return [*store[: int(number)], chunk, *store[int(number) + 1 :]]
+    if backends.is_plain_tensorflow():
+        return backends.TensorFlowList.put(store, number, chunk)
+    return ops.scatter_update(store, ops.reshape(number, (1, 1)), chunk[None])
+
+
+def add(store: Store, number: Tensor, chunk: Tensor) -> Store:
+    if isinstance(store, list):
+        held = store[int(number)]
+    elif backends.is_plain_tensorflow():
+        held = backends.TensorFlowList.get(store, number, like=chunk)
+    else:
+        held = ops.take(store, number, axis=0)
+    return put(store, number, held + chunk)
+
+
+def stacked(store: Store, like: Tensor) -> Tensor:
+    """The chunks, which have the shape and type of `like`, along a new first axis."""
+    if isinstance(store, list):
+        return ops.stack(store)
+    return backends.TensorFlowList.stacked(store, like) if backends.is_plain_tensorflow() else store
