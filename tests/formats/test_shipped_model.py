@@ -32,6 +32,7 @@ def test_the_shipped_model_keeps_its_validation_bleu(shipped):
 
 
 @needs_data
+@pytest.mark.slow
 def test_the_shipped_model_scores_true_pairs_above_mismatched_ones(shipped):
     sources, references = zip(*multi30k.read(DATA / "multi30k", "val"), strict=True)
     true = np.array(shipped.score(sources, references))

@@ -10,6 +10,8 @@ from keras_transformer import plots, runs
 from keras_transformer.plots import from_run
 from tests.helpers import close
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def maps(demo_run, unseen):

@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 from keras_transformer.server.access import Keys
 from tests.server.conftest import eventually
 
+pytestmark = pytest.mark.slow
+
 expect.set_options(timeout=30_000)
 PHONE = 360
 
