@@ -3,12 +3,12 @@
 import gc
 import os
 import shutil
-import tarfile
 
 import filelock
 import pytest
 
-from tests.helpers import ROOT, cli, set_flags
+from tests.formats import archives
+from tests.helpers import cli, set_flags
 
 DEMO_FLAGS = [
     "--dataset",
@@ -74,23 +74,23 @@ def tokenizer(unseen):
     return Tokenizer.train([*texts, "나는 집에 간다"], vocabulary_size=400)
 
 
-def _unpacked(name, tmp_path_factory):
-    folder = tmp_path_factory.mktemp(name)
-    with tarfile.open(ROOT / "tests" / "formats" / f"{name}.tar.xz") as archive:
-        archive.extractall(folder, filter="data")
-    return folder
-
-
-@pytest.fixture(scope="session")
-def stored_models(tmp_path_factory):
-    """A folder of `.keras` files from release 0.1.0: see formats/make_fixtures.py."""
-    return _unpacked("models", tmp_path_factory)
+@pytest.fixture
+def release():
+    """Whose files the two fixtures below hold, unless a test is parametrised by this name."""
+    return "0.1.0"
 
 
 @pytest.fixture
-def stored_runs(tmp_path_factory):
+def stored_models(release, tmp_path_factory):
+    """A folder of that release's `.keras` files, which formats/make_*.py describe."""
+    folder = tmp_path_factory.getbasetemp() / f"models-{release}"
+    return folder if folder.exists() else archives.unpack(release, "models", folder)
+
+
+@pytest.fixture
+def stored_runs(release, tmp_path):
     """A new copy of that release's run folders."""
-    return _unpacked("runs", tmp_path_factory)
+    return archives.unpack(release, "runs", tmp_path / "stored")
 
 
 @pytest.fixture(scope="session")

@@ -1,8 +1,8 @@
-"""The README, the manual and the examples, by path: today's, and those of release 0.1.0."""
+"""The README, the manual and the examples, by path: today's, and each release's."""
 
 import re
-import tarfile
 
+from tests.formats import archives
 from tests.helpers import ROOT
 
 _PATTERNS = ("README.md", "saved_models/*/README.md", "docs/*.md", "examples/*.py")
@@ -12,9 +12,7 @@ TODAY = {
     for pattern in _PATTERNS
     for path in sorted(ROOT.glob(pattern))
 }
-# Made by `git archive`, from that release's commit.
-with tarfile.open(ROOT / "tests" / "formats" / "manual.tar.xz") as archive:
-    RELEASED = {m.name: archive.extractfile(m).read().decode() for m in archive if m.isfile()}
+RELEASED = {release: archives.read_manual(release) for release in archives.RELEASES}
 
 
 def snippets(page):

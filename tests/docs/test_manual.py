@@ -1,4 +1,4 @@
-"""The snippets of today's manual and of the released one, in the order of their page."""
+"""The snippets of today's manual and of the released ones, in the order of their page."""
 
 import json
 import re
@@ -20,8 +20,9 @@ from tests.helpers import ROOT, SHIPPED
 PAGES = [path for path in TODAY if path.endswith(".md")]
 SNIPPETS = {path: snippets(TODAY[path]) for path in PAGES}
 SNIPPETS |= {
-    f"0.1.0/{path}": snippets(text)
-    for path, text in RELEASED.items()
+    f"{release}/{path}": snippets(text)
+    for release, manual in RELEASED.items()
+    for path, text in manual.items()
     if path.endswith(".md") and snippets(text) != SNIPPETS.get(path)
 }
 

@@ -1,29 +1,35 @@
-"""`.keras` files that release 0.1.0 stored answer as they did. make_fixtures.py describes them."""
-
-import json
-import tarfile
-from pathlib import Path
+"""`.keras` files that a release stored answer as they did. make_*.py describe them."""
 
 import keras
 import numpy as np
 import pytest
 
 from keras_transformer.models import Transformer
+from tests.formats.archives import RELEASES, read_json
 from tests.helpers import close, tensor
 
-ARCHIVE = Path(__file__).parent / "models.tar.xz"
-with tarfile.open(ARCHIVE) as archive:
-    CALLS, TRAINED = (
-        json.load(archive.extractfile(f"{name}.json")) for name in ("calls", "trained")
-    )
+CALLS, TRAINED = (
+    {release: read_json(release, "models", name) for release in RELEASES}
+    for name in ("calls", "trained")
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*[Mm]ask")  # some were wired to lose theirs
 
 
+def each(stored):
+    cases = [(release, name) for release in RELEASES for name in stored[release]]
+    return pytest.mark.parametrize(("release", "name"), cases)
+
+
+def as_input(rows):
+    x = np.array(rows)
+    return tensor(x.astype({"i": "int32", "f": "float32", "U": object}[x.dtype.kind]))
+
+
 def inputs_of(call):
     if isinstance(call["inputs"], dict):
-        return {name: tensor(np.array(rows, "int32")) for name, rows in call["inputs"].items()}
-    inputs = tuple(tensor(np.array(rows, "int32")) for rows in call["inputs"])
+        return {name: as_input(rows) for name, rows in call["inputs"].items()}
+    inputs = tuple(map(as_input, call["inputs"]))
     return inputs if len(inputs) > 1 else inputs[0]
 
 
@@ -33,33 +39,50 @@ def check(model, calls):
         for output, expected in zip(outputs, call["outputs"], strict=True):
             # Processors round differently, by a share of a sum's largest terms, not of its result.
             scale = max(1.0, float(np.abs(expected).max()) / 100)
-            close(output / scale, np.array(expected) / scale)
+            close(np.array(output) / scale, np.array(expected) / scale)
 
 
-@pytest.mark.parametrize("name", CALLS)
-def test_a_stored_model_answers_as_it_did(stored_models, name):
-    check(keras.saving.load_model(stored_models / f"{name}.keras"), CALLS[name])
+@each(CALLS)
+@pytest.mark.usefixtures("no_collecting")
+def test_a_stored_model_answers_as_it_did(stored_models, release, name):
+    check(keras.saving.load_model(stored_models / f"{name}.keras"), CALLS[release][name])
 
 
-@pytest.mark.parametrize("name", ["transformer-paper", "translator", "lost_by_add", "segments"])
-def test_it_still_does_once_saved_again(stored_models, name, tmp_path):
+@each(
+    {
+        "0.1.0": ["transformer-paper", "translator", "lost_by_add", "segments"],
+        "0.2.0": ["language-pads-with-its-end", "found_again", "flattened", "text-prefixed"],
+    }
+)
+def test_it_still_does_once_saved_again(stored_models, release, name, tmp_path):
     keras.saving.load_model(stored_models / f"{name}.keras").save(tmp_path / "again.keras")
-    check(keras.saving.load_model(tmp_path / "again.keras"), CALLS[name])
+    check(keras.saving.load_model(tmp_path / "again.keras"), CALLS[release][name])
 
 
-def test_stored_weights_load_into_a_new_model(stored_models):
+@pytest.mark.parametrize("release", RELEASES)
+def test_stored_weights_load_into_a_new_model(stored_models, release):
     model = Transformer(12, num_layers=1, hidden_dim=8, num_heads=2, intermediate_dim=6)
     model.load_weights(stored_models / "transformer-paper.weights.h5")
-    call = CALLS["transformer-paper"][0]
+    call = CALLS[release]["transformer-paper"][0]
     close(model(inputs_of(call))[3], np.array(call["outputs"][0][3]))  # the row with no padding
 
 
-@pytest.mark.parametrize("name", TRAINED)
+@pytest.mark.parametrize("release", ["0.2.0"])
+def test_a_stored_tokenizer_keeps_its_prefix_and_its_ids(stored_models, release):
+    from keras_transformer import Tokenizer
+
+    tokenizer = Tokenizer.load(stored_models / "tokenizer.model")
+    texts, ids, decoded = read_json(release, "models", "tokenized").values()
+    assert tokenizer.encode(texts) == ids and tokenizer.decode(ids) == decoded
+
+
+@each(TRAINED)
 @pytest.mark.slow
-def test_a_compiled_model_goes_on_training_as_it_would_have(stored_models, name):
-    model, expected = keras.saving.load_model(stored_models / f"{name}.keras"), TRAINED[name]
+def test_a_compiled_model_goes_on_training_as_it_would_have(stored_models, release, name):
+    model = keras.saving.load_model(stored_models / f"{name}.keras")
     assert int(model.optimizer.iterations) == 2
-    x, labels = inputs_of(CALLS[name][0]), np.array(expected["labels"])
+    expected = TRAINED[release][name]
+    x, labels = inputs_of(CALLS[release][name][0]), np.array(expected["labels"])
     history = model.fit(x, labels, epochs=2, shuffle=False, verbose=0).history
     for key, values in expected["history"].items():
         close(np.array(history[key]), np.array(values), 1e-4)

@@ -1,9 +1,7 @@
-"""Run folders of release 0.1.0 open, and go on as they would have. See make_fixtures.py."""
+"""Run folders of each release open, and go on as they would have. make_*.py describe them."""
 
 import json
 import shutil
-import tarfile
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -16,42 +14,51 @@ from keras_transformer.exporting import saved_model
 from keras_transformer.models import Transformer
 from keras_transformer.runs import RunFolder, migration, names
 from keras_transformer.runs.settings import resolve
+from keras_transformer.text.facts import decide_prose
 from keras_transformer.translation.pieces import PieceCounter
+from tests.formats.archives import HERE, RELEASES, read_json
 from tests.helpers import close
 
-HERE = Path(__file__).parent
 PAIRS = list(read_table(HERE / "pairs.tsv"))
 SOURCES, TARGETS = map(list, zip(*PAIRS, strict=True))
-with tarfile.open(HERE / "runs.tar.xz") as runs, tarfile.open(HERE / "models.tar.xz") as models:
-    EXPECTED = json.load(runs.extractfile("expected.json"))
-    ORDERS = json.load(models.extractfile("orders.json"))
+EXPECTED = {release: read_json(release, "runs", "expected") for release in RELEASES}
+ORDERS = read_json("0.1.0", "models", "orders")
+every_release = pytest.mark.parametrize("release", RELEASES)
 
 
-def go_on(run, name, **options):
-    train(PAIRS * 50, run, validation_pairs=PAIRS, **EXPECTED[name]["options"] | options)
+def go_on(run, release, name, **options):
+    validation = EXPECTED[release].get("validation", PAIRS)
+    options = EXPECTED[release][name]["options"] | options
+    train(PAIRS * 50, run, validation_pairs=validation, **options)
 
 
 @pytest.mark.filterwarnings("ignore:.* were cut")
-def test_a_saved_model_answers_as_it_did(stored_runs):
+@every_release
+def test_a_saved_model_answers_as_it_did(stored_runs, release):
     translator = Translator.load(stored_runs / "muon-finished" / "saved_model" / "1")
-    assert translator.translate(SOURCES) == EXPECTED["muon"]["translations"]
-    close(np.array(translator.score(SOURCES, TARGETS)), np.array(EXPECTED["muon"]["scores"]))
+    assert translator.translate(SOURCES) == EXPECTED[release]["muon"]["translations"]
+    close(
+        np.array(translator.score(SOURCES, TARGETS)), np.array(EXPECTED[release]["muon"]["scores"])
+    )
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["muon", "adam"])
-def test_a_finished_run_scores_as_it_did(stored_runs, name):
+@every_release
+def test_a_finished_run_scores_as_it_did(stored_runs, release, name):
     translator = Translator(
         saved_model.graph_of(RunFolder(stored_runs / f"{name}-finished").load())
     )
-    close(np.array(translator.score(SOURCES, TARGETS)), np.array(EXPECTED[name]["scores"]))
+    close(np.array(translator.score(SOURCES, TARGETS)), np.array(EXPECTED[release][name]["scores"]))
 
 
-def test_a_tokenizer_gives_the_ids_that_it_did(stored_runs):
-    texts, ids = EXPECTED["tokenizer"].values()
+@every_release
+def test_a_tokenizer_gives_the_ids_that_it_did(stored_runs, release):
+    texts, ids = EXPECTED[release]["tokenizer"].values()
     assert Tokenizer.load(stored_runs / "tokenizer.model").encode(texts) == ids
 
 
+@every_release
 def test_an_imported_run_loads(stored_runs):
     model, vocabulary = RunFolder(stored_runs / "marian-imported").load()
     assert model.pad_id == vocabulary.target_tokenizer.pad_id == model.vocabulary_size - 1
@@ -65,6 +72,7 @@ def test_an_imported_marian_model_loses_its_pad_piece_and_nothing_else(stored_ru
     close(keras.ops.softmax(after)[..., :-1], keras.ops.softmax(before[..., :-1]))
 
 
+@every_release
 def test_the_pieces_of_a_bare_saved_model_can_be_counted(stored_runs):
     run = stored_runs / "muon-finished"
     expected = list(map(len, Tokenizer.load(run / "tokenizer.model").encode(TARGETS)))
@@ -72,10 +80,13 @@ def test_the_pieces_of_a_bare_saved_model_can_be_counted(stored_runs):
 
 
 @pytest.mark.parametrize("name", ["muon", "adam"])
-def test_a_finished_run_is_left_alone_and_its_checkpoints_give_its_model(stored_runs, name, capsys):
+@every_release
+def test_a_finished_run_is_left_alone_and_its_checkpoints_give_its_model(
+    stored_runs, release, name, capsys
+):
     run = stored_runs / f"{name}-finished"
     config, expected = (run / "config.json").read_bytes(), RunFolder(run).load().model
-    go_on(run, name)
+    go_on(run, release, name)
     assert (
         "has finished" in capsys.readouterr().err and (run / "config.json").read_bytes() == config
     )
@@ -113,11 +124,12 @@ def test_it_knows_the_variables_of_every_optimizer(stored_models, optimizer):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["muon", "adam"])
-def test_a_run_stopped_mid_epoch_ends_where_it_would_have(stored_runs, name, monkeypatch):
+@every_release
+def test_a_run_stopped_mid_epoch_ends_where_it_would_have(stored_runs, release, name, monkeypatch):
     monkeypatch.setattr(saved_model, "add_version", lambda graph, folder: folder)
     stopped, finished = (RunFolder(stored_runs / f"{name}-{x}") for x in ("stopped", "finished"))
     assert stopped.checkpoints.latest_progress().epoch_step > 0
-    go_on(stopped.path, name)
+    go_on(stopped.path, release, name)
     for column in ("step", "loss", "val_loss"):
         close(*(np.array(run.read_history()[column]) for run in (stopped, finished)), 1e-4)
     source, target = stopped.read_vocabulary().tokenizers
@@ -127,16 +139,23 @@ def test_a_run_stopped_mid_epoch_ends_where_it_would_have(stored_runs, name, mon
     assert json.loads((stopped.path / "config.json").read_text())["format_version"] == 2
 
 
-def test_a_run_that_fine_tunes_knows_its_parent(stored_runs, monkeypatch):
+@every_release
+def test_a_run_that_fine_tunes_knows_its_parent(stored_runs, release, monkeypatch):
     def arrive(*_):
         raise KeyboardInterrupt
 
     monkeypatch.setattr("keras_transformer.training.preparation.tokenize", arrive)
     run, parent = stored_runs / "tuned-stopped", RunFolder(stored_runs / "muon-finished")
     with pytest.raises(KeyboardInterrupt):
-        go_on(run, "tuned", init_from=parent.path)
+        go_on(run, release, "tuned", init_from=parent.path)
     model = parent.load().model
     model.embedding.embeddings.assign_add(np.ones(model.embedding.embeddings.shape))
     parent.write_model(model)
     with pytest.raises(InputError, match="the model to fine-tune changed"):
-        go_on(run, "tuned", init_from=parent.path)
+        go_on(run, release, "tuned", init_from=parent.path)
+
+
+@every_release
+def test_a_stored_run_is_still_prose_though_it_names_no_languages(stored_runs):
+    for name in ("adam-finished", "marian-imported"):
+        assert decide_prose(*RunFolder(stored_runs / name).read_vocabulary().tokenizers)

@@ -1,8 +1,8 @@
-"""Makes `models.tar.xz` and `runs.tar.xz`: files as release 0.1.0 (commit 6fe9e63) stored them.
+"""Makes the archives in 0.1.0/: files as that release (commit 6fe9e63) stored them.
 
 It runs only with that commit's package on the path, and is kept as the record of what they hold:
 
-    python make_fixtures.py models|runs
+    python make_0_1_0.py models|runs
 """
 
 import json
@@ -270,7 +270,7 @@ RUNS = {
 }
 
 
-def train(out, stop_at=None, **options):
+def train(out, stop_at=None, validation_pairs=PAIRS, **options):
     original = Epochs.on_train_batch_end
 
     def after_update(self, batch, logs=None):
@@ -279,7 +279,7 @@ def train(out, stop_at=None, **options):
         original(self, batch, logs)
 
     with mock.patch.object(Epochs, "on_train_batch_end", after_update), suppress(KeyboardInterrupt):
-        kt.train(PAIRS * 50, out, validation_pairs=PAIRS, **options)
+        kt.train(PAIRS * 50, out, validation_pairs=validation_pairs, **options)
     shutil.rmtree(out / "logs")
 
 
@@ -348,6 +348,6 @@ if __name__ == "__main__":
     kind = sys.argv[1]
     with tempfile.TemporaryDirectory() as scratch:
         {"models": make_models, "runs": make_runs}[kind](Path(scratch))
-        with tarfile.open(HERE / f"{kind}.tar.xz", "w:xz") as archive:
+        with tarfile.open(HERE / "0.1.0" / f"{kind}.tar.xz", "w:xz") as archive:
             for path in sorted(Path(scratch).iterdir()):
                 archive.add(path, path.name)
