@@ -52,8 +52,10 @@ def scaled_dot_product_attention(
 
 def scaled_scores(query: Tensor, key: Tensor, bias: Tensor | None = None) -> Tensor:
     """Q K^T / sqrt(d_k), of shape `(..., T, S)`, in float32 or wider."""
-    # Scaling the queries, not the product, keeps the product within float16's range.
-    scores = ops.matmul(query * query.shape[-1] ** -0.5, ops.swapaxes(key, -1, -2))
+    # Scaling the queries, not the product, keeps the product within float16's range. The factor is
+    # a vector, because for oneDNN TensorFlow fuses a scalar into the product, with wrong operands.
+    scale = ops.full(query.shape[-1:], query.shape[-1] ** -0.5, query.dtype)
+    scores = ops.matmul(query * scale, ops.swapaxes(key, -1, -2))
     scores = ops.cast(scores, wide_dtype(scores))
     return scores if bias is None else scores + ops.cast(bias, scores.dtype)
 

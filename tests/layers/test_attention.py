@@ -1,3 +1,5 @@
+import os
+
 import keras
 import numpy as np
 import pytest
@@ -5,7 +7,7 @@ from keras import ops
 
 from keras_transformer.layers import MultiHeadAttention, scaled_dot_product_attention
 from keras_transformer.layers.dot_product import masked_softmax, scaled_scores
-from tests.helpers import array, close, gradient, normal, scramble, softmax, tensor
+from tests.helpers import array, close, gradient, normal, python, scramble, softmax, tensor
 
 
 def test_a_score_is_the_dot_product_over_the_root_of_the_width():
@@ -136,3 +138,26 @@ def test_scores_depend_on_distance_alone(positions):
     scores -= scores.diagonal()[:, None]
     close(scores[1:, 1:], scores[:-1, :-1])
     assert np.abs(scores).max() > 0.01
+
+
+IN_A_GRAPH = """
+import keras, numpy as np, tensorflow as tf
+from keras_transformer.layers import EncoderBlock, TokenEmbedding, scaled_dot_product_attention
+
+ids = keras.Input((None,), dtype="int32")
+model = keras.Model(ids, EncoderBlock(16, 2)(TokenEmbedding(40, 8)(ids)))
+for x in (np.full((2, length), 5) for length in (3, 4, 5)):
+    np.testing.assert_allclose(model.predict(x, verbose=0), model(x), atol=1e-5)
+
+def attend(x):  # the queries and the bias are later outputs of one op
+    key, query, value, bias = tf.split(x, 4, axis=1)
+    return scaled_dot_product_attention(query, key, value, bias=bias)[0]
+
+x = tf.random.normal((2, 4, 3, 3))
+np.testing.assert_allclose(tf.function(attend)(x), attend(x), atol=1e-5)
+"""
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="oneDNN is TensorFlow's")
+def test_a_graph_is_right_where_tensorflow_rewrites_it_for_onednn():
+    python(IN_A_GRAPH, env=os.environ | {"TF_ENABLE_ONEDNN_OPTS": "1"})
