@@ -17,13 +17,14 @@ from keras_transformer.runs import Vocabulary
 from keras_transformer.text.facts import Facts
 from keras_transformer.text.tokenizer import Tokenizer
 
+_TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh")
 _ACTIVATIONS = {
     "relu": "relu",
-    "gelu": "gelu",
-    "gated-gelu": "geglu",
-    "gated-silu": "swiglu",
-    "gated-relu": "reglu",
+    **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
+    **dict.fromkeys(_TANH_GELUS, "gelu_tanh"),
+    **dict.fromkeys(("silu", "swish"), "silu"),
 }
+_GATED = {"relu": "reglu", "gelu_tanh": "geglu", "silu": "swiglu"}
 _ATTENTION = {"q": "query_dense", "k": "key_dense", "v": "value_dense", "o": "output_dense"}
 _SUBLAYERS = {
     "encoder": {"SelfAttention": "self_attention", "DenseReluDense": "feed_forward"},
@@ -51,11 +52,6 @@ def build(checkpoint: Checkpoint) -> Transformer:
         relative_attention_max_distance=RelativeBias.MAX_DISTANCE,
         decoder_start_token_id=config.get("pad_token_id", 0),
     )
-    activation = config.get("feed_forward_proj", "relu")
-    if activation not in _ACTIVATIONS:
-        raise InputError(
-            f"{checkpoint.name} has feed_forward_proj={activation!r}, which is not supported."
-        )
     return Transformer(
         config["vocab_size"],
         num_layers=config["num_layers"],
@@ -65,7 +61,7 @@ def build(checkpoint: Checkpoint) -> Transformer:
         key_dim=config["d_kv"],
         intermediate_dim=config["d_ff"],
         dropout=config.get("dropout_rate", 0.1),
-        activation=_ACTIVATIONS[activation],
+        activation=_activation(checkpoint),
         normalization="rms",
         normalize_first=True,
         layer_norm_epsilon=config.get("layer_norm_epsilon", 1e-6),
@@ -77,6 +73,26 @@ def build(checkpoint: Checkpoint) -> Transformer:
         start_id=config.get("pad_token_id", 0),
         end_id=config.get("eos_token_id", 1),
     )
+
+
+def _activation(checkpoint: Checkpoint) -> str:
+    """As in `transformers`, `feed_forward_proj` only gives the defaults of two other keys."""
+    config = checkpoint.config
+    kind = config.get("feed_forward_proj", "relu")
+    default = "gelu_new" if kind == "gated-gelu" else kind.removeprefix("gated-")
+    name = config.get("dense_act_fn", default)
+    is_gated = config.get("is_gated_act", kind.startswith("gated-"))
+    supported = {
+        theirs: _GATED[ours] if is_gated else ours
+        for theirs, ours in _ACTIVATIONS.items()
+        if ours in _GATED or not is_gated
+    }
+    if name not in supported:
+        raise InputError(
+            f"{checkpoint.name} has the {'gated ' * bool(is_gated)}activation {name!r}, by its "
+            f"dense_act_fn or feed_forward_proj. Only these are supported: {', '.join(supported)}."
+        )
+    return supported[name]
 
 
 def weights(checkpoint: Checkpoint, model: Transformer) -> Iterator[tuple[Any, np.ndarray]]:
