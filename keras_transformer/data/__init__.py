@@ -2,6 +2,7 @@
 
 from keras_transformer.data.formats import read_pairs
 from keras_transformer.data.lines import read_aligned
+from keras_transformer.data.pairs import PairStream
 from keras_transformer.data.tables import read_table
 
-__all__ = ["read_aligned", "read_pairs", "read_table"]
+__all__ = ["PairStream", "read_aligned", "read_pairs", "read_table"]

@@ -1,18 +1,19 @@
 """Pairs from one file, in the format that its name gives."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from keras_transformer.data.json_lines import read_json_lines
 from keras_transformer.data.languages import parse_pair
 from keras_transformer.data.lines import StrPath
+from keras_transformer.data.pairs import PairStream
 from keras_transformer.data.tables import Columns, read_table
 from keras_transformer.data.tmx import read_tmx
 from keras_transformer.errors import InputError
 
 _COMPRESSED = re.compile(r"\.(gz|bz2|xz|zst)$")
-_NOT_READ = re.compile(r"\.(xls.?|ods|numbers|docx?|pdf|mo|pot?|\w*xliff|xlf|xml|parquet|zip|tar)")
+NOT_READ = re.compile(r"\.(xls.?|ods|numbers|docx?|pdf|mo|pot?|\w*xliff|xlf|xml|parquet|zip|tar)")
 
 
 def read_pairs(
@@ -22,7 +23,7 @@ def read_pairs(
     languages: Sequence[str] | None = None,
     header: bool | None = None,
     encoding: str = "utf-8",
-) -> Iterator[tuple[str, str]]:
+) -> PairStream:
     """The pairs of a `.tmx`, `.jsonl` or `.csv` file, or else of TSV. Any may be compressed.
 
     Args:
@@ -31,15 +32,20 @@ def read_pairs(
         header: Whether a table has one; see `read_table`.
         encoding: Of any but TMX, which names its own.
     """
-    languages = parse_pair(languages) if languages else None
-    suffix = Path(_COMPRESSED.sub("", Path(path).name.lower())).suffix
-    if _NOT_READ.fullmatch(suffix):
+    codes = parse_pair(languages) if languages else None
+    suffix = format_of(path)
+    if NOT_READ.fullmatch(suffix):
         raise InputError(
             f"{path} is a {suffix} file. Pairs are read from TSV, CSV, TMX and JSON Lines "
             "(.jsonl), each plain or as .gz, .bz2, .xz or .zst. Save it as one of those."
         )
     if suffix == ".tmx":
-        return read_tmx(path, languages)
+        return PairStream(read_tmx(path, codes))
     if suffix in (".jsonl", ".ndjson", ".json"):
-        return read_json_lines(path, columns, languages, encoding)
-    return read_table(path, columns=columns, languages=languages, header=header, encoding=encoding)
+        return PairStream(read_json_lines(path, columns, codes, encoding))
+    return read_table(path, columns=columns, languages=codes, header=header, encoding=encoding)
+
+
+def format_of(path: StrPath) -> str:
+    """The ".csv" of "Pairs.CSV.gz"."""
+    return Path(_COMPRESSED.sub("", Path(path).name.lower())).suffix

@@ -2,60 +2,65 @@
 
 import re
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from keras_transformer.data.languages import Language, fold, from_code, from_name, places_of
+from keras_transformer.data.languages import Codes, Language, codes_of, fold, from_name
 
-SOURCE, TARGET, _TEXT = "source", "target", "text"
+SOURCE, TEXT, TARGET = "source", "text", "target"
 _ROLES = dict.fromkeys(("source", "src", "input", "original"), SOURCE) | dict.fromkeys(
     ("target", "tgt", "trg", "output", "translation", "translated", "reference"), TARGET
 )
-_FILLER = re.compile(r"(text|sentence|phrase|word|segment|lang|language)s?")
+_FILLERS = "term|(?:text|sentence|phrase|word|segment|lang|language)s?"
+_KNOWN_WORD = re.compile(rf"(?<![^-/ _])(?:{'|'.join(_ROLES)}|{_FILLERS})(?![^-/ _])")
 # Language codes that are everyday words too, so that "it", "es" may well be a pair.
 _CODE_OR_WORD = re.compile("am|an|as|be|he|hi|is|it|my|no|or|so|to|cat|her|ice|may|per|run|sun")
+# Beside other columns, "id" is seldom Indonesian, and "source_lang" is seldom the source.
+_BOOKKEEPING = {"id", "no", "nr", "ts", "cat", "lang", "language"}
 
-Label = Language | str
+
+class Meaning(NamedTuple):
+    role: str | None = None
+    language: Language | None = None
 
 
-def label(name: str) -> Label | None:
-    """The language or the role that a name such as "de-DE" or "Source text" gives its column."""
-    if language := from_name(name):
-        return language
-    name = re.sub(r"\s*\([^()]*\)$", "", fold(name))  # "English (US)"
-    if not re.fullmatch(r"\w+([-/ ]\w+){0,2}", name):
-        return None
-    words = [word for word in re.split("[-/ _]", name) if not _FILLER.fullmatch(word)]
-    if len(words) > 1:  # "source_en", but not "it is"
-        labels = [_ROLES.get(word) or from_name(word) for word in words]
-        languages = [found for found in labels if isinstance(found, Language)]
-        return languages[0] if len(labels) == 2 and all(labels) and len(languages) == 1 else None
-    return _ROLES.get(words[0]) or from_name(words[0]) if words else _TEXT
+def meaning(name: str) -> Meaning:
+    """What a name such as "de-DE", "Source text" or "Term (German)" says of its column."""
+    name, _, remark = _spaced(name).removesuffix(")").partition("(")
+    words, rest = _KNOWN_WORD.findall(name), _KNOWN_WORD.sub("", name).strip("-/ _")
+    roles = {_ROLES[word] for word in words if word in _ROLES}
+    language = from_name(rest or remark)  # the remark of "English (UK)" is not Ukrainian
+    if len(roles) > 1 or not (language or (words and not rest)):
+        return Meaning()
+    return Meaning(min(roles, default=None), language) if roles or language else Meaning(TEXT)
 
 
 def names_two_sides(names: Sequence[str]) -> bool:
-    """The one rule for a header: it names two different languages, or a source and a target."""
-    labels = set(map(label, names)) - {None}
-    return len(labels - {_TEXT}) >= 2 or labels == {_TEXT, TARGET}
+    """The one rule for a header: two of its names mean different things."""
+    return len(set(map(meaning, names)) - {Meaning()}) >= 2
 
 
 def may_be_words(names: Sequence[str]) -> bool:
-    codes = [fold(name) for name in names if label(name)]
-    return "en" not in codes and any(map(_CODE_OR_WORD.fullmatch, codes))
+    codes = [fold(name) for name in names if any(meaning(name))]
+    return len(codes) == 2 and "en" not in codes and any(map(_CODE_OR_WORD.fullmatch, codes))
 
 
-def by_language(names: Sequence[str], languages: Sequence[str], where: str) -> list[int] | None:
-    """The places of the two languages, if each has exactly one."""
-    labels = [label(name) or from_code(name) for name in names]
-    among = [found if isinstance(found, Language) else None for found in labels]
-    source, target = (places_of(code, among, where) for code in languages)
-    return source + target if len(source) == len(target) == 1 and source != target else None
+def may_be_bookkeeping(name: str) -> bool:
+    return not _BOOKKEEPING.isdisjoint(re.split("[-/ _]", _spaced(name)))
 
 
-def by_role(names: Sequence[str]) -> list[int] | None:
-    """The places of the source and the target, if each has exactly one."""
-    labels = list(map(label, names))
-    roles = SOURCE if SOURCE in labels else _TEXT, TARGET
-    return list(map(labels.index, roles)) if all(labels.count(r) == 1 for r in roles) else None
+def may_be_a_label(name: str) -> bool:
+    """Unlike "source_text", "term" or "German", a bare "source" need not hold texts."""
+    says_text = re.search("text|sentence|phrase|word|term|segment|translat", fold(name))
+    return not (says_text or meaning(name).language)
+
+
+def languages_of(source: str, target: str) -> Codes | None:
+    return codes_of(meaning(source).language, meaning(target).language)
 
 
 def listed(names: Sequence[str]) -> str:
     return ", ".join(f"{name[:40]!r}" for name in names[:10])
+
+
+def _spaced(name: str) -> str:
+    return fold(re.sub("(?<=[a-z]{2})(?=[A-Z][a-z])", " ", name))  # "sourceText"

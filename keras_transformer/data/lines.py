@@ -7,10 +7,13 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import xopen
 
+from keras_transformer.data.languages import from_suffixes
+from keras_transformer.data.pairs import PairStream, Reader
 from keras_transformer.errors import InputError
 
 MAX_LINE_CHARACTERS = 1_000_000
@@ -20,10 +23,15 @@ _ADVICE = "Save it as UTF-8, or name its encoding with --encoding (cp1252 or utf
 StrPath = str | os.PathLike[str]
 
 
-def read_aligned(
-    source: StrPath, target: StrPath, *, encoding: str = "utf-8"
-) -> Iterator[tuple[str, str]]:
-    """Pairs from two files, plain or compressed, that translate each other line for line."""
+def read_aligned(source: StrPath, target: StrPath, *, encoding: str = "utf-8") -> PairStream:
+    """Pairs from two files, plain or compressed, that translate each other line for line.
+
+    Suffixes such as `.en` and `.de` give the stream's `languages`.
+    """
+    return PairStream(_aligned(source, target, encoding))
+
+
+def _aligned(source: StrPath, target: StrPath, encoding: str) -> Reader:
     counts, surplus = [0, 0], False
     for lines in itertools.zip_longest(read_lines(source, encoding), read_lines(target, encoding)):
         counts = [count + (line is not None) for count, line in zip(counts, lines, strict=True)]
@@ -36,6 +44,7 @@ def read_aligned(
             f"{source} has {counts[0]:,} lines but {target} has {counts[1]:,}. Line N of one must "
             "translate line N of the other."
         )
+    return from_suffixes(Path(source).name, Path(target).name)
 
 
 def read_lines(path: StrPath, encoding: str = "utf-8", advice: str = _ADVICE) -> Iterator[str]:

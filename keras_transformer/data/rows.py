@@ -21,6 +21,9 @@ class Row(NamedTuple):
     line: int
     cells: list[str]  # stripped, and without the empty ones at the end
 
+    def at(self, places: Iterable[int]) -> list[str]:
+        return [self.cells[place] if place < len(self.cells) else "" for place in places]
+
 
 def tsv_rows(name: str, lines: Iterator[str]) -> Iterator[Row]:
     """Quotes are text, unless the file is quoted throughout as a spreadsheet's is."""

@@ -72,6 +72,55 @@ def test_a_region_chooses_and_a_missing_side_is_counted(read):
         read("a.tmx", memory, languages=("en", "pt"))
 
 
+@pytest.mark.parametrize(
+    "code",
+    ["ca-ES-valencia", "de-DE-1996", "en-US-x-acme", "zh-yue-HK", "de-u-co-eor", "x-elf"],
+)
+def test_any_bcp_47_tag_names_a_language(read, code):
+    for srclang, pair in (("fr", ("a", "b")), (code.upper(), ("b", "a"))):
+        assert read("a.tmx", tmx([{"fr": "a", code: "b"}], srclang)) == [pair]
+    for wanted in {code, code if code.startswith("x") else code[:2]}:
+        assert read("a.tmx", tmx([{"fr": "a", code: "b"}]), languages=(wanted, "fr")) == [
+            ("b", "a")
+        ]
+
+
+def test_variants_tell_two_tags_apart(read):
+    memory = tmx([{"de-DE-1901": "daß", "de-DE-1996": "dass", "en-x-de": "that"}])
+    assert read("a.tmx", memory, languages=("en", "de-1996")) == [("that", "dass")]
+
+
+def test_a_sub_flow_is_no_part_of_its_sentence(read, capsys):
+    note = "Cats<ph>&lt;fn&gt;<sub>Small <hi>pets</hi>.</sub>&lt;/fn&gt;</ph> <hi>sleep</hi>."
+    assert read("a.tmx", tmx([{"en": note, "de": "b"}])) == [("Cats<fn></fn> sleep.", "b")]
+    assert "left out the <sub> texts" in capsys.readouterr().err
+
+
+def test_a_units_source_language_overrides_the_headers(read):
+    def memory(header, *own):
+        text = tmx([{"en": "a", "de": "b"}] * len(own), header)
+        return text.replace("<tu>", '<tu srclang="{}">').format(*own)
+
+    assert read("a.tmx", memory("*all*", "en", "EN-us", "*all*")) == [("a", "b")] * 3
+    assert read("a.tmx", memory("en", "de", "de")) == [("b", "a")] * 2
+    assert read("a.tmx", memory("en", "en", "de"), languages="en,de") == [("a", "b")] * 2
+    with pytest.raises(InputError, match=r"srclang en, and with de.*--languages"):
+        read("a.tmx", memory("en", "en", "de"))
+
+
+@pytest.mark.parametrize("first", [{"source": "x"}, {"target": "x"}, {}])
+def test_a_first_record_that_lacks_a_key_has_an_empty_side(read, first):
+    pairs = read("a.jsonl", lines([first, {"Source": "a", "target": "b"}]))
+    assert pairs == [(first.get("source", ""), first.get("target", "")), ("a", "b")]
+
+
+def test_keys_that_come_late_are_found_or_refused(read):
+    late = lines([{"en": "a", "fr": "c"}] * 300 + [{"en": "a", "de": "b"}])
+    assert list(Corpus(read("a.jsonl", late, languages="en,de"))) == [("a", "b")]
+    with pytest.raises(InputError, match="'source', 'target', 'text'"):
+        read("a.jsonl", lines([{"source": "a", "target": "b"}] * 300 + [{"text": "c"}]))
+
+
 def test_an_entity_never_reaches_outside_the_file(read, tmp_path):
     (tmp_path / "other.txt").write_text("outside")
     units = [{"en": "&x;", "de": "b"}]
@@ -100,7 +149,7 @@ def test_a_memory_gives_pairs_before_its_end_is_read(tmp_path):
         ("a.tmx", MEMORY, "en,EN", "two different codes"),
         ("a.tmx", MEMORY.replace('srclang="en-US"', 'srclang="*all*"'), None, "--languages"),
         ("a.tmx", tmx([{"en": "a", "de": "b"}, {"en": "a", "fr": "c"}]), None, "de, en, fr"),
-        ("a.jsonl", FILES["hub.jsonl"], None, "line 1, has the keys 'de', 'en'.*--languages"),
+        ("a.jsonl", FILES["hub.jsonl"], None, "has the keys 'de', 'en'.*--languages"),
         ("a.jsonl", FILES["hub.jsonl"], "en,fr", "the keys 'de', 'en'"),
         ("a.jsonl", '{"en": "a", "de": 5}', "en,de", "5 for 'de'"),
         ("a.jsonl", '{"en": "a", "de": "\\ud800"}', "en,de", "line 1, is not one JSON"),

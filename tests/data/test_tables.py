@@ -1,11 +1,12 @@
 import csv
 import gzip
+import json
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from keras_transformer.data import read_table
+from keras_transformer.data import read_pairs, read_table
 from keras_transformer.data.corpus import Corpus
 from keras_transformer.errors import InputError
 from tests.helpers import DATA, needs_data
@@ -23,7 +24,8 @@ SEMICOLONS = (
     "English;German\nHello, you.;Hallo, du.\n"
     '"He said ""no"".";"Er sagte nein; leise."\nGo on;Weiter\n'
 )
-TSV = "".join(f"{source}\t{target}\tcredit\n" for source, target in PAIRS)
+CREDIT = "CC-BY 2.0 (France) Attribution: tatoeba.org #1 (someone)"
+TSV = "".join(f"{source}\t{target}\t{CREDIT}\n" for source, target in PAIRS)
 
 
 def read(folder, name, text, **options):
@@ -66,7 +68,7 @@ def test_csv_as_people_save_it(tmp_path, text, columns):
 
 @pytest.mark.parametrize("name", ["a.tsv", "a.txt", "a.tsv.gz"])
 def test_tsv_needs_no_header_and_its_quotes_are_text(tmp_path, name):
-    assert read(tmp_path, name, TSV + '"open\tquote\tcredit\n') == [*PAIRS, ('"open', "quote")]
+    assert read(tmp_path, name, TSV + f'"open\tquote\t{CREDIT}\n') == [*PAIRS, ('"open', "quote")]
 
 
 @pytest.mark.parametrize(
@@ -120,7 +122,7 @@ def test_the_flags_settle_what_the_rule_cannot(tmp_path):
 
 @pytest.mark.parametrize("pair", [("It is cold", "Es ist kalt"), ("No", "No"), ("Hi", "hi")])
 def test_a_short_sentence_is_no_header(tmp_path, pair):
-    line = "\t".join(pair) + "\tcredit\n"
+    line = "\t".join(pair) + f"\t{CREDIT}\n"
     assert read(tmp_path, "a.tsv", line + TSV + line) == [pair, *PAIRS, pair]
 
 
@@ -145,8 +147,7 @@ def test_columns_can_come_in_any_order(tmp_path):
         ("a.csv", CLEAN, ("English", 1), "column 1 of .* twice"),
         ("a.tsv", TSV + "en\tde\n", None, "line 4, reads like a header.*--no-header"),
         ("a.tsv", "it\tes\nwe\twir\n", None, "--header or --no-header"),
-        ("a.csv", "id,english,german\nkey,a,b\n", None, "'english', 'german'. Choose.*--columns"),
-        ("a.csv", ",english,german\n0,a,b\n", None, "--columns"),
+        ("a.tsv", f"Geh.\t{CREDIT}\n", None, "only one text beside Tatoeba's credit"),
         ("a.tsv", "12\tGo.\t77\tGeh.\n13\tHi.\t78\tHallo.\n", None, "'Go.', '77'.*--columns"),
         ("a.txt", CLEAN, None, "only one column"),
     ],
@@ -154,6 +155,100 @@ def test_columns_can_come_in_any_order(tmp_path):
 def test_an_ambiguous_table_is_refused_with_its_cause(tmp_path, name, text, columns, message):
     with pytest.raises(InputError, match=message):
         read(tmp_path, name, text, columns=columns)
+
+
+A, B = "A dog runs fast.", "Ein Hund rennt schnell."
+C, D = "A cat sleeps here.", "Eine Katze schläft hier."
+
+
+def as_file(folder, suffix, names, *rows):
+    """The same table as CSV, or as JSON Lines."""
+    path = folder / f"a.{suffix}"
+    records = [json.dumps(dict(zip(names.split(","), row, strict=True))) for row in rows]
+    path.write_text("\n".join(records if suffix == "jsonl" else [names, *map(",".join, rows)]))
+    return path
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("names", "first", "second"),
+    [
+        ("tgt,src", (B, A), (D, C)),
+        ("target_de,source_en", (B, A), (D, C)),
+        ("targetText,sourceText", (B, A), (D, C)),
+        ("German,text", (B, A), (D, C)),
+        ("id,text,translation,url", ("q-a", A, B, "x.org/a"), ("q-b", C, D, "x.org/a")),
+        ("source,reference,terms,words", (A, B, "dog", "4"), (C, D, "cat", "4")),
+        ("source_id,source,target,ts", ("a", A, B, "1"), ("b", C, D, "2")),
+        ("source_lang,target_lang,source_text,target_text", ("en", "de", A, B), ("en", "de", C, D)),
+    ],
+)
+def test_names_of_both_sides_decide_wherever_they_stand(tmp_path, suffix, names, first, second):
+    assert list(read_pairs(as_file(tmp_path, suffix, names, first, second))) == [(A, B), (C, D)]
+
+
+@pytest.mark.parametrize("names", ["id,english,german", ",en,de", "No,en-US,de", "source,en,de"])
+def test_two_languages_among_other_columns_decide(tmp_path, names):
+    assert list(read_table(as_file(tmp_path, "csv", names, ("q-a", A, B)))) == [(A, B)]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+@pytest.mark.parametrize(
+    ("names", "first", "second"),
+    [
+        ("text,translation,source", (A, B, "wikipedia"), (C, D, "wikipedia")),
+        ("english,translation,source", (A, B, "The Times"), (C, D, "A book")),
+        ("body,translation,source", (A, B, "The Times"), (C, D, "The Times")),
+        ("body,translation,source", (A, B, "x.org/1"), (C, D, "x.org/2")),
+        ("word_a,translation,source", ("dog", "Hund", "wiki"), ("cat", "Katze", "wiki")),
+        ("question,answer,source,reference", (A, B, "web", "none"), (C, D, "web", "none")),
+        ("source,target,a,b", ("en", "de", A, B), ("fr", "it", C, D)),
+        ("source_lang,target_lang,a,b", ("en", "de", A, B), ("en", "de", C, D)),
+        ("id,question,answer", ("q-a", A, B), ("q-b", C, D)),
+        ("id,text,label", ("q-a", A, "dog"), ("q-b", C, "cat")),
+        ("id,en,de", ("Anjing itu berlari.", A, B), ("Kucing itu tidur.", C, D)),
+        ("source,de,fr", (A, B, "Un chien court."), (C, D, "Un chat dort.")),
+        ("en,de,fr", (A, B, A), (C, D, C)),
+    ],
+)
+def test_a_label_or_a_third_side_is_refused(tmp_path, suffix, names, first, second):
+    path = as_file(tmp_path, suffix, names, first, second)
+    with pytest.raises(InputError, match="--columns"):
+        list(read_pairs(path))
+    assert list(read_pairs(path, columns=names.split(",")[:2])) == [first[:2], second[:2]]
+
+
+@pytest.mark.parametrize("languages", [None, ("es", "it")])
+@pytest.mark.parametrize("start", ["Spanish,Italian,", "es,it,", "menu.open,", "7,"])
+def test_more_columns_with_no_header_need_the_flag(tmp_path, start, languages):
+    text, last = f"{start}{A},{B}\n{start}{C},{D}\n", start.count(",") + 2
+    with pytest.raises(InputError, match="--columns"):
+        read(tmp_path, "a.csv", text, languages=languages)
+    pairs = read(tmp_path, "a.csv", text, languages=languages, columns=(last - 1, last))
+    assert pairs == [(A, B), (C, D)]
+
+
+def test_many_sources_may_share_a_target_and_a_side_may_be_sparse(tmp_path):
+    rows = [(str(n), f"Wake me at {n}.", "alarm") for n in range(9)]
+    assert len(list(read_table(as_file(tmp_path, "csv", "id,input,output", *rows)))) == 9
+    path = as_file(tmp_path, "csv", "source,target,note", (A, B, "new"), (C, "", "to do"))
+    assert list(read_table(path)) == [(A, B), (C, "")]
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_rows_that_name_their_languages_are_read_for_those_asked_for(tmp_path, suffix):
+    rows = ("en", "de", A, B), ("German", "en-GB", D, C), ("en", "fr", A, "Un chien court.")
+    path = as_file(tmp_path, suffix, "src_lang,tgt_lang,src,tgt", *rows)
+    assert list(read_pairs(path, languages="en,de")) == [(A, B), (C, D), ("", "")]
+
+
+@given(st.permutations(["Source", "target", "id", "domain", "source_lang", "de_notes"]))
+def test_the_order_of_named_columns_changes_nothing(tmp_path_factory, names):
+    fixed = {"domain": "news", "source_lang": "en", "de_notes": "none of any kind"}
+    records = [fixed | {"id": s[:5], "Source": s, "target": t} for s, t in ((A, B), (C, D))]
+    rows = [[record[name] for name in names] for record in records]
+    path = as_file(tmp_path_factory.mktemp("order"), "csv", ",".join(names), *rows)
+    assert list(read_table(path)) == [(A, B), (C, D)]
 
 
 cells = st.text('ab ,;"\n집', min_size=1).map(lambda text: f"x{text}y")
@@ -169,4 +264,8 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, pairs, sepa
 
 @needs_data
 def test_tatoeba_is_read_as_it_is():
-    assert len(Corpus(read_table(DATA / "tatoeba" / "kor.txt"))) == 3798
+    path = DATA / "tatoeba" / "kor.txt"
+    rows = [line.split("\t") for line in path.read_text("utf-8").splitlines()]
+    assert list(read_table(path)) == [
+        (source.strip(), target.strip()) for source, target, _ in rows
+    ]
