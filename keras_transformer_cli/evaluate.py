@@ -67,10 +67,11 @@ def evaluate(
     language = languages.pop() if len(languages) == 1 else None
     tokenize = tokenize or evaluation.choose_tokenization(references, language)
     evaluation.check_tokenization(tokenize)
-    options: dict[str, Any] = {"beam_size": beam_size, "length_penalty": length_penalty}
-    options |= {"shortlist": shortlist, "glossary": read_glossary(glossary, encoding)}
+    glossaries = {path: read_glossary(glossary, path, encoding) for path in models}
+    search = {"beam_size": beam_size, "length_penalty": length_penalty, "shortlist": shortlist}
 
     def translations(path: Path) -> list[str]:
+        options: dict[str, Any] = search | {"glossary": glossaries[path]}
         found = ([best] for best in Translator.load(path).stream(columns[-1], **options))
         return [best.text for (best,) in reported(found, len(references))]
 

@@ -70,7 +70,7 @@ def translate(
         batch_size = 1 if sys.stdin.isatty() else batch_size
     show_progress = batch_size > 1 and not sys.stdout.isatty()
     total = _count_lines(input_file, encoding) if show_progress else None
-    options: dict[str, Any] = {"glossary": read_glossary(glossary, encoding)}
+    options: dict[str, Any] = {"glossary": read_glossary(glossary, model, encoding)}
     options |= {"batch_size": batch_size}
     translator = Translator.load(model)
     process.return_freed_memory()
@@ -83,10 +83,11 @@ def translate(
         print(_formatted(number, results[:n_best], as_json, bool(n_best)), flush=True)
 
 
-def read_glossary(paths: list[Path] | None, encoding: str) -> "Glossary | None":
+def read_glossary(paths: list[Path] | None, model: Path, encoding: str) -> "Glossary | None":
     from keras_transformer.translation.glossary import Glossary
+    from keras_transformer.translation.loading import languages
 
-    return Glossary.read(*paths, encoding=encoding) if paths else None
+    return Glossary.read(*paths, languages=languages(model), encoding=encoding) if paths else None
 
 
 def reported(

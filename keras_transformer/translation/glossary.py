@@ -9,7 +9,6 @@ from typing import NamedTuple, Self
 
 import tensorflow as tf
 
-from keras_transformer.data import read_table
 from keras_transformer.errors import InputError
 from keras_transformer.text.tokens import (
     NO_TERM,
@@ -20,6 +19,7 @@ from keras_transformer.text.tokens import (
     Kind,
     lex,
 )
+from keras_transformer.translation.glossary_files import read_terms
 from keras_transformer.translation.plans import chunks
 
 _NOT_IN_A_TERM = re.compile(f"[{TERM_START}-{TERM_END}\0\t-\r\x85\u2028\u2029\ud800-\udfff]")
@@ -56,19 +56,19 @@ class Glossary:
             self._longest[opening] = max(self._longest.get(opening, 0), len(key))
 
     @classmethod
-    def read(cls, *paths: str | os.PathLike[str], encoding: str = "utf-8") -> Self:
-        """From TSV or CSV files, with a term and its translation in each row."""
-        terms: dict[str, str] = {}
-        for path in paths:
-            for source, target in read_table(path, encoding=encoding):
-                if not (source and target):
-                    raise InputError(f"In {path}, the row with {source or target!r} lacks a cell.")
-                if terms.setdefault(source, target) != target:
-                    raise InputError(
-                        f"{path} translates {source!r} as {target!r}, but an earlier row has "
-                        f"{terms[source]!r}. Keep one."
-                    )
-        return cls(terms)
+    def read(
+        cls,
+        *paths: str | os.PathLike[str],
+        languages: Sequence[str] | None = None,
+        encoding: str = "utf-8",
+    ) -> Self:
+        """From TSV or CSV files, with a term and its translation in each row.
+
+        Args:
+            languages: The codes of the model's source and target, such as `("en", "de")`. They
+                choose the columns or the rows of a file that names its languages.
+        """
+        return cls(read_terms(paths, languages, encoding))
 
     def __len__(self) -> int:
         return len(self._entries)

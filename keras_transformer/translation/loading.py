@@ -1,5 +1,6 @@
 """Finding a SavedModel, and loading it as TF Serving does."""
 
+import re
 import shlex
 import threading
 import weakref
@@ -12,6 +13,7 @@ import tensorflow_text  # noqa: F401 (the graph holds its ops)
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_transformer import runs
+from keras_transformer.data.languages import Codes, codes_of, from_name
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import contents
 from keras_transformer.exporting.forks import require_own_process
@@ -21,6 +23,7 @@ from keras_transformer.exporting.slimming import slim
 from keras_transformer.translation import in_one_thread
 
 _ALWAYS_THERE = {"serving_default", "translate", "alternatives", "score", "align"}
+_TRANSLATION_TASK = re.compile(r"translate (?:from )?(.+) (?:in)?to (.+?):?", re.IGNORECASE)
 _LARGEST_KEPT_BYTES = 31 * 2**20  # glibc adapts up to 32 MB
 
 
@@ -156,6 +159,21 @@ def target_language(path: Path) -> str | None:
     if find(path) is None and (folder := runs.RunFolder(path)).has_model:
         return folder.read_vocabulary().tokenizer.facts.target_language
     return contents.read_description(require(path)).target_language
+
+
+def languages(path: Path) -> Codes | None:
+    """A model's source and target, where its run was told them or its task prefix names them."""
+    try:
+        vocabulary = load_vocabulary(path)
+    except InputError:  # a user's own tokenizer may not load here; the model itself needs none
+        return None
+    if vocabulary is None:
+        return None
+    facts, prefix = vocabulary.tokenizer.facts, vocabulary.tokenizer.task_prefix
+    if facts.source_language and facts.target_language:
+        return facts.source_language, facts.target_language
+    task = _TRANSLATION_TASK.fullmatch(prefix.strip())
+    return codes_of(*map(from_name, task.groups())) if task else None
 
 
 def require(path: Path) -> Path:

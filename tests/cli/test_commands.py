@@ -7,7 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from keras_transformer_cli import main, process
-from tests.helpers import COMMAND, cli, python
+from tests.helpers import COMMAND, SHIPPED, cli, python
 
 
 @pytest.fixture
@@ -140,6 +140,16 @@ def test_translate_and_evaluate_read_windows_files(invoke, demo_run, translator,
     )
     assert scores.pop("signature").startswith("nrefs:1|case:mixed")
     assert (scores["bleu"], scores["chrf"]) == pytest.approx((100, 100))
+
+
+def test_a_glossary_is_read_for_the_models_languages(invoke, tmp_path):
+    (tmp_path / "terms.csv").write_text("de,en\nVelo,bike\n")
+    (tmp_path / "source").write_text("A man rides a bike.\n")
+    printed = invoke("translate", SHIPPED, "--input", "source", "--glossary", "terms.csv")
+    assert "Velo" in printed
+    (tmp_path / "reference").write_text(printed)
+    flags = "--source source --reference reference --glossary terms.csv --json"
+    assert json.loads(invoke("evaluate", SHIPPED, *flags.split()))["chrf"] == pytest.approx(100)
 
 
 def test_evaluate_tests_each_system_against_the_first(invoke, demo_run, unseen, tmp_path):

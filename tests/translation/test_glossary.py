@@ -51,16 +51,6 @@ def test_a_large_file_as_a_spreadsheet_saves_it_is_read(tmp_path):
     assert marked.translate(BRACKETS) == "source [word49999=Wort49999] [trade, free=Freihandel]"
 
 
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [("dog\tHund\ncat\t\n", "lacks a cell"), ("dog\tHund\ndog\tKöter\n", "Keep one")],
-)
-def test_a_file_that_is_unclear_is_refused(tmp_path, content, message):
-    (tmp_path / "terms.tsv").write_text(content, "utf-8")
-    with pytest.raises(InputError, match=message):
-        Glossary.read(tmp_path / "terms.tsv")
-
-
 @pytest.mark.parametrize("terms", [[("a", "b")], {"a": ""}, {"a": None}, {"a": "b\nc"}])
 def test_entries_that_are_no_terms_are_refused(terms):
     with pytest.raises(InputError, match="glossary"):
