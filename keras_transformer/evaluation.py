@@ -14,7 +14,7 @@ from keras_transformer.errors import InputError
 _HAN = "\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff"
 # Kana, Thai and Lao, Tibetan, Burmese, and Khmer.
 _OTHER_UNSPACED = "\u3040-\u30ff\u0e00-\u0fff\u1000-\u109f\u1780-\u17ff"
-# sacreBLEU's own choice for Japanese needs MeCab and a dictionary. `tokenize` can ask for it.
+# sacreBLEU's own choices for Japanese and Korean need MeCab and a dictionary. `tokenize` can ask.
 _TOKENIZATIONS = {
     **dict.fromkeys(("zh", "cmn", "yue", "wuu", "lzh"), "zh"),
     **dict.fromkeys(("ja", "th", "lo", "bo", "dz", "my", "km"), "char"),
