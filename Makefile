@@ -3,7 +3,7 @@ BIN := .venv/bin
 COMMAND := $(BIN)/keras-transformer
 PYTEST := $(BIN)/pytest -q -n 2
 PORTABLE := -m "not (slow or processes or torch)" \
-	tests/layers tests/models tests/test_objectives.py tests/test_optimizers.py tests/test_internals.py
+	tests/layers tests/models tests/test_objectives.py tests/test_labels.py tests/test_optimizers.py tests/test_internals.py
 
 # For the benchmarks. Without DATA, Multi30k is downloaded.
 DATA ?= $(wildcard ../shared/data/multi30k)
@@ -12,7 +12,7 @@ DATA_FLAG := $(if $(DATA),--data-dir $(DATA))
 NEWS ?= $(foreach side,en de,$(wildcard ../shared/data/wmt/newstest2014.$(side).gz))
 NEWS_FLAGS := $(if $(strip $(NEWS)),--t5 runs/t5 --news $(NEWS))
 
-.PHONY: demo test test-all test-slow test-processes test-jax test-torch lint bench
+.PHONY: demo test test-all test-slow test-processes test-routes test-jax test-torch lint bench
 
 demo: .venv/.base
 	$(COMMAND) train --dataset demo --epochs 6 --set num_layers=2 --out runs/demo
@@ -25,8 +25,12 @@ test: .venv/.dev
 
 # One session for the first three kinds, so that they share the run that they train.
 test-all: .venv/.dev
-	$(PYTEST) -m "not torch" --dist worksteal --durations 20
-	$(MAKE) test-jax test-torch
+	TF_ENABLE_ONEDNN_OPTS=1 $(PYTEST) -m "not torch" --dist worksteal --durations 20
+	$(MAKE) test-routes test-jax test-torch
+
+# The other tests run with oneDNN on, unless the environment says otherwise.
+test-routes: .venv/.dev
+	TF_ENABLE_ONEDNN_OPTS=0 $(PYTEST) tests/test_routes.py --dist worksteal
 
 test-slow: .venv/.dev
 	$(PYTEST) -m "slow or thorough"

@@ -3,6 +3,7 @@
 import os
 
 os.environ.setdefault("TF_NUM_INTRAOP_THREADS", "1")  # the tests run in a process for each core
+os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")  # as on most recent servers, whatever this CPU
 
 import hypothesis
 import keras

@@ -32,8 +32,6 @@ model.fit(rows[:, :-1], rows[:, 1:], batch_size=ROWS, verbose=2)
 # Each validation character is predicted once, from those before it in its row of 64.
 rows = [ids[first : first + CONTEXT + 1] for first in range(split - 1, len(ids) - 1, CONTEXT)]
 rows = keras.utils.pad_sequences(rows, padding="post", value=-1)
-nats = LabelSmoothingLoss(0.0, ignore_class=-1)(
-    rows[:, 1:], model.predict(rows[:, :-1].clip(0), verbose=0)
-)
+nats = LabelSmoothingLoss(0.0)(rows[:, 1:], model.predict(rows[:, :-1].clip(0), verbose=0))
 print(f"{model.count_params():,} parameters, {nats:.3f} nats a character")
 print("".join(characters[np.array(generate(model, [ids[:14]], max_length=50, seed=0))[0]]))

@@ -21,7 +21,7 @@ model = Transformer.from_preset("tiny", tokenizer.vocabulary_size, num_layers=1,
 model.compile(keras.optimizers.Adam(WarmupSchedule(64, warmup_steps=200)), LabelSmoothingLoss())
 model.fit(make_dataset(pairs, tokenizer, batch_tokens=512), epochs=12, shuffle=False, verbose=2)
 
-export(model, tokenizer, sys.argv[1])
+export(model, tokenizer, sys.argv[1], prose=True)
 print("Source:     ", unseen[0])
 print("Reference:  ", unseen[1])
 print("Translation:", Translator.load(sys.argv[1]).translate([unseen[0]])[0])

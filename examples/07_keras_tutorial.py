@@ -37,7 +37,7 @@ y = Decoder(1, 4 * WIDTH, 4, **options)(y, Encoder(1, 4 * WIDTH, 4, **options)(x
 model = keras.Model([source, target], keras.layers.Dense(target_words.vocabulary_size())(y))
 
 steps = EPOCHS * len(pairs) // BATCH_SIZE
-model.compile(make_optimizer(model, steps, warmup_steps=50), LabelSmoothingLoss())
+model.compile(make_optimizer(model, steps, warmup_steps=50), LabelSmoothingLoss(ignore_class=0))
 model.fit([source_ids, target_ids[:, :-1]], target_ids[:, 1:], BATCH_SIZE, EPOCHS, verbose=2)
 
 tokenizer = Tokenizer.from_keras(source_words)

@@ -48,7 +48,7 @@ y = decoder(TokenEmbedding(tokenizer.vocabulary_size, WIDTH)(target), memory)
 model = keras.Model((image, target), keras.layers.Dense(tokenizer.vocabulary_size)(y))
 
 optimizer = make_optimizer(model, EPOCHS * len(texts) // BATCH_SIZE, warmup_steps=50)
-model.compile(optimizer, LabelSmoothingLoss())
+model.compile(optimizer, LabelSmoothingLoss(ignore_class=0))
 model.fit((images, ids[:, :-1]), ids[:, 1:], BATCH_SIZE, EPOCHS, verbose=2)
 export(model, tokenizer, sys.argv[1])
 

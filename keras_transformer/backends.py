@@ -3,7 +3,6 @@
 from typing import Any
 
 import keras
-from keras import ops
 
 from keras_transformer import internals
 from keras_transformer._common import Tensor
@@ -47,25 +46,6 @@ def is_plain_tensorflow() -> bool:
     return name() == "tensorflow" and not internals.is_tracing_for_xla()
 
 
-def checked(x: Tensor, wrong: Tensor, message: str) -> Tensor:
-    """The floats `x`, unless an element of `wrong`, which broadcasts to them, is True.
-
-    Then this raises `ValueError`, or in a TensorFlow graph `InvalidArgumentError`. Compilers and
-    converters drop such errors, so in a graph `x` also turns to NaN where `wrong` is True.
-    """
-    if has_value(wrong):
-        if ops.any(wrong):
-            raise ValueError(message)
-        return x
-    flaw = ops.cast(ops.where(wrong, float("nan"), 0.0), x.dtype)
-    if not is_plain_tensorflow():
-        return x + flaw
-    import tensorflow as tf
-
-    with tf.control_dependencies([tf.raw_ops.Assert(condition=~ops.any(wrong), data=[message])]):
-        return x + flaw
-
-
 def uniform_on_tensorflow(shape: Any, seed: Tensor) -> Tensor:
     """Uniform noise that two integers decide. `keras.random` takes no tensor as a seed."""
     import tensorflow as tf
@@ -94,9 +74,15 @@ def fuses_attention(dtype: str) -> bool:
     return name() == "torch"
 
 
-def fuses_long_attention(dtype: str) -> bool:
-    """Whether that kernel also does without the whole matrix of scores."""
-    return fuses_attention(dtype) and (name() == "torch" or dtype != "float32")
+def has_flash_attention(query: Tensor, key: Tensor, masked: bool) -> bool:
+    """Whether that kernel does without the whole matrix for these `(B, length, H, d)`."""
+    if name() != "jax":
+        return name() == "torch"
+    import jax
+
+    # cuDNN cannot differentiate an odd length with a mask, and Keras asks only about inference.
+    is_odd = masked and (query.shape[1] % 2 or key.shape[1] % 2)
+    return jax.default_backend() == "gpu" and not is_odd and internals.jax_has_flash(query, key)
 
 
 class TensorFlowList:

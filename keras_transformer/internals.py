@@ -4,11 +4,12 @@ Each has its reason here, and a test in tests/test_internals.py that fails by na
 """
 
 import ctypes
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
-from keras.src.backend.common import masking, tensor_attributes
+from keras.src.backend.common import global_state, masking, tensor_attributes
 from keras.src.models import Functional
 
 from keras_transformer._common import Tensor
@@ -25,11 +26,44 @@ def with_mask(x: Tensor, mask: Tensor | None) -> Tensor:
     return x
 
 
-def lent_mask(labels: Tensor, mask: Tensor | None) -> Tensor | None:
-    """`mask`, which is now noted on `labels`; or, given None, the one that was noted before."""
-    if mask is not None:
-        tensor_attributes.set_tensor_attr(labels, "_lent_mask", mask)
-    return tensor_attributes.get_tensor_attr(labels, "_lent_mask")
+def note(x: Tensor, name: str, value: Any) -> None:
+    """Keep `value` beside a tensor, as Keras keeps a mask. JAX's tensors take no attribute."""
+    tensor_attributes.set_tensor_attr(x, f"_noted_{name}", value)
+
+
+def noted(x: Tensor | None, name: str) -> Any:
+    return None if x is None else tensor_attributes.get_tensor_attr(x, f"_noted_{name}")
+
+
+def is_training() -> bool:
+    """Whether a layer that is running was called with `training=True`."""
+    context = global_state.get_global_attribute("current_call_ctx")
+    return context is not None and context.get_value("training") is True
+
+
+def in_step_of_fit() -> bool:
+    """Whether Keras's own step of `fit` or `evaluate` is among the callers."""
+    return not _keras_callers().isdisjoint({"one_step_on_data", "train_step", "test_step"})
+
+
+def converter() -> str | None:
+    """The format, "onnx" or "litert", that `model.export` is tracing for. It tells no layer."""
+    callers = _keras_callers()
+    return next((name for name in ("onnx", "litert") if f"export_{name}" in callers), None)
+
+
+def _keras_callers() -> set[str]:
+    frames = (frame for frame, _ in traceback.walk_stack(None))
+    return {
+        f.f_code.co_name for f in frames if str(f.f_globals.get("__name__")).startswith("keras.")
+    }
+
+
+def jax_has_flash(query: Tensor, key: Tensor) -> bool:
+    """Whether cuDNN takes these. Where it does not, Keras builds the whole matrix in silence."""
+    from keras.src.backend.jax.ops import nn
+
+    return bool(nn._can_use_flash_attention(query, key, key, None))
 
 
 def logits_of(probabilities: Tensor) -> Tensor | None:
@@ -95,6 +129,18 @@ def is_tracing_for_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
+def tensorflow_variable(value: float) -> Any:
+    """A new variable. `tf.Variable` is refused when a function is traced for a second time."""
+    from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+
+    return ResourceVariable(value, trainable=False)
+
+
+def jax_trace(x: Tensor) -> object | None:
+    """What stands for the one tracing by JAX that `x` belongs to, if any."""
+    return getattr(x, "_trace", None) if keras.backend.backend() == "jax" else None
+
+
 def split_no_ops_in_this_thread() -> None:
     """Keep TensorFlow from sharing out the ops that this thread runs. It affects no other thread.
 
@@ -114,7 +160,12 @@ def write_fingerprint(saved_model: str) -> None:
 
 
 class OptimizerHooks(keras.optimizers.Optimizer):
-    """Public names for four of the hooks in Keras's optimisers."""
+    """Public names for some of the hooks in Keras's optimisers."""
+
+    @property
+    def schedule(self) -> Any:
+        """What was given as `learning_rate`, which itself tells only the present rate."""
+        return self._learning_rate
 
     def index_of(self, variable: keras.Variable) -> int:
         """Its place in `build`'s list. Under a strategy, `update_step` gets one device's copy."""

@@ -1,16 +1,18 @@
 """Which labels count, and each one's cross-entropy: what the loss and the metrics share."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from keras import ops
 
 from keras_transformer import backends, internals
 from keras_transformer._common import Tensor
-from keras_transformer.backends import checked
 from keras_transformer.cross_entropy import cross_entropy
+from keras_transformer.refusals import checked_figure
 
 IgnoreClass = int | str | None
+# What "auto" meant to release 0.2.0. A loss or a metric that it stored goes on with that.
+_ZERO_IN_SEQUENCES = "0 in sequences"
 
 _SMALLEST_PROBABILITY = 1e-37  # near the end of float32's range
 _FEW_CLASSES = 1024
@@ -23,76 +25,116 @@ class Labelled(NamedTuple):
     scores: Tensor  # (N, V), in float32 or wider
     real: Tensor  # (N,): 1.0 where the label counts, and else 0.0
     weights: Tensor  # (N,): `real` times the caller's weights
+    flaw: Tensor  # 0.0, to add to a figure; NaN where compiled code met a label to refuse
     before_softmax: bool  # whether `scores` are what the model's last softmax was given
 
 
 def check_ignore_class(ignore_class: IgnoreClass) -> IgnoreClass:
     if isinstance(ignore_class, int | np.integer):
         return int(ignore_class)
-    if ignore_class not in (None, "auto"):
+    if ignore_class not in (None, "auto", _ZERO_IN_SEQUENCES):
         raise ValueError(f'`ignore_class` must be "auto", None or a label, not {ignore_class!r}.')
     return ignore_class
 
 
+def store_ignore_class(ignore_class: IgnoreClass) -> dict[str, IgnoreClass]:
+    """For a config. The default is left out, so that a stored "auto" is release 0.2.0's."""
+    return {} if ignore_class == "auto" else {"ignore_class": ignore_class}
+
+
+def upgrade(config: dict[str, Any]) -> dict[str, Any]:
+    is_old = config.get("ignore_class") == "auto" and "name" in config
+    return config | {"ignore_class": _ZERO_IN_SEQUENCES} if is_old else config
+
+
+def over_vocabulary(logits: Tensor, mask: Tensor | None, pad_id: int | None) -> Tensor:
+    """`logits`, with their mask, and knowing which label is padding.
+
+    A copy of the mask knows it too, since Keras hands that on through a cast or a softmax.
+    """
+    mask = None if mask is None else ops.logical_and(mask, True)
+    for carrier in (logits,) if mask is None else (logits, mask):
+        internals.note(carrier, "pad_ids", {logits.shape[-1]: pad_id})
+    return internals.with_mask(logits, mask)
+
+
 def read_labels(
-    y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None, ignore_class: IgnoreClass
+    y_true: Tensor,
+    y_pred: Tensor,
+    sample_weight: Tensor | None,
+    ignore_class: IgnoreClass,
+    is_loss: bool = False,
 ) -> Labelled:
-    """Line up labels and scores. Labels that carry a mask say for themselves which are padding."""
-    own_mask, mask = internals.mask_of(y_true), internals.mask_of(y_pred)
-    if backends.name() == "jax" and not backends.has_value(y_true):
-        # JAX's training step drops the mask after the loss, but the metrics get the same labels.
-        mask = internals.lent_mask(y_true, mask)
+    """A label counts unless Keras's mask hides it, it is negative, or it is `ignore_class`."""
     logits = internals.logits_of(y_pred)
     scores = ops.convert_to_tensor(y_pred if logits is None else logits)
-    labels = _for_each_prediction(ops.convert_to_tensor(y_true), scores)
-    mask = mask if own_mask is None else own_mask
-    if mask is not None and len(mask.shape) > len(labels.shape):  # it is of tokens since pooled
-        mask = None
-
-    real = ops.ones_like(labels, "bool")
-    if mask is not None:
-        real &= _spread(ops.cast(mask, "bool"), labels)
-    weights = ops.ones_like(labels, backends.wide_dtype(scores))
-    if sample_weight is not None:
-        weights *= _spread(ops.cast(ops.convert_to_tensor(sample_weight), weights.dtype), labels)
+    labels, classes = _for_each_prediction(ops.convert_to_tensor(y_true), scores), scores.shape[-1]
+    mask, pad_id = _padding(y_true, y_pred, is_loss)
+    if mask is None and not (is_loss or isinstance(ignore_class, int)):
+        _require_no_lost_mask(y_true)
     if ignore_class == "auto":
-        ignore_class = 0 if own_mask is None and len(labels.shape) > 1 else None
-        if ignore_class == 0:
-            unclear = _zero_is_no_pad(labels, None if mask is None else real)
-            weights = checked(weights, unclear & ops.not_equal(weights, 0), _AMBIGUOUS)
+        ignore_class = pad_id
+    elif ignore_class == _ZERO_IN_SEQUENCES:
+        ignore_class = 0 if len(labels.shape) > 1 and internals.mask_of(y_true) is None else None
+
+    real = labels >= 0
+    if mask is not None and len(mask.shape) <= len(labels.shape):  # else of tokens since pooled
+        real &= _spread(ops.cast(mask, "bool"), labels)
     if ignore_class is not None:
         real &= ops.not_equal(labels, ignore_class)
+    real, flaw = within_classes(labels, real, classes)
 
-    classes = scores.shape[-1]
-    weights = checked(
-        weights,
-        real & ((labels < 0) | (labels >= classes)),
-        f"A label lies outside the {classes} classes, 0 to {classes - 1}. If it marks what should "
-        "not count, as -100 often does, pass it as `ignore_class`.",
-    )
-    real = ops.cast(real, weights.dtype)
+    weights = real = ops.cast(real, backends.wide_dtype(scores))
+    if sample_weight is not None:
+        weights = real * _spread(ops.cast(ops.convert_to_tensor(sample_weight), real.dtype), labels)
     return Labelled(
         ops.ravel(ops.clip(labels, 0, classes - 1)),
-        ops.cast(ops.reshape(scores, (-1, classes)), weights.dtype),
+        ops.cast(ops.reshape(scores, (-1, classes)), real.dtype),
         ops.ravel(real),
-        ops.ravel(real * weights),
+        ops.ravel(weights),
+        ops.cast(flaw, real.dtype),
         before_softmax=logits is not None,
     )
 
 
-_AMBIGUOUS = (
-    "A label of 0 stands where padding cannot. If 0 is a class like any other, pass "
-    "`ignore_class=None`. If it marks labels that should not count, pass `ignore_class=0`."
-)
+def within_classes(labels: Tensor, real: Tensor, classes: int) -> tuple[Tensor, Tensor]:
+    """Refuse a `real` label that has no class. Gives the labels that are left, and a `flaw`."""
+    message = (
+        f"A label lies outside the {classes} classes, 0 to {classes - 1}. If it marks what should "
+        "not count, pass it as `ignore_class`."
+    )
+    flaw = checked_figure(ops.zeros(()), real & (labels >= classes), message)
+    return real & (labels < classes) & ops.not_equal(flaw, 1), flaw  # so a graph checks first
 
 
-def _zero_is_no_pad(labels: Tensor, mask: Tensor | None) -> Tensor:
-    """Where a 0 lies inside the mask and before its end or, with none, between other labels."""
-    zero = ops.equal(labels, 0)
-    others = ops.cast(~zero if mask is None else mask, "int32")
-    so_far = ops.cumsum(others, axis=-1)
-    more_follow = so_far < ops.sum(others, axis=-1, keepdims=True)
-    return zero & more_follow & (so_far > 0 if mask is None else mask)
+def _padding(y_true: Tensor, y_pred: Tensor, is_loss: bool) -> tuple[Tensor | None, int | None]:
+    """The predictions' mask and pad id. Labels that carry a mask say it all for themselves."""
+    if (own_mask := internals.mask_of(y_true)) is not None:
+        return own_mask, None
+    mask = internals.mask_of(y_pred)
+    notes = (internals.noted(x, "pad_ids") for x in (y_pred, internals.logits_of(y_pred), mask))
+    pad_id = next(filter(None, notes), {}).get(y_pred.shape[-1])
+    # JAX's training step drops both after the loss, but the metrics get the same labels.
+    if is_loss and internals.jax_trace(y_true):
+        internals.note(y_true, "padding", (mask, pad_id))
+    return internals.noted(y_true, "padding") or (mask, pad_id)
+
+
+def note_padding(ids: Tensor) -> None:
+    """Say that a training step masks these ids, which JAX hides from its metrics."""
+    if (trace := internals.jax_trace(ids)) and internals.is_training():
+        internals.note(trace, f"masked_{ids.shape}", True)
+
+
+def _require_no_lost_mask(y_true: Tensor) -> None:
+    trace = internals.jax_trace(y_true)
+    was_masked = trace and internals.noted(trace, f"masked_{y_true.shape[:2]}")
+    if was_masked and internals.noted(y_true, "padding") is None:
+        raise ValueError(
+            "When Keras trains on JAX, it hands the padding mask to the loss alone, so this metric "
+            "would count padding. Train with `LabelSmoothingLoss`, which hands it on, or give the "
+            "metric the label of padding as `ignore_class`."
+        )
 
 
 def _for_each_prediction(labels: Tensor, scores: Tensor) -> Tensor:
@@ -131,7 +173,7 @@ def surprise(batch: Labelled, from_logits: bool, smoothing: float = 0.0) -> Tens
         plain = cross_entropy(batch.labels, scores)
         losses = ops.where(_are_probabilities(scores), -_logarithms(own), plain)
     else:  # in a graph, that choice would cost every step a pass over its largest tensor
-        losses = checked(
+        losses = checked_figure(
             cross_entropy(batch.labels, scores, smoothing),
             _are_probabilities(scores),
             "The model gives probabilities, not logits. Leave its last softmax out, or pass "

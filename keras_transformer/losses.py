@@ -1,11 +1,11 @@
 """Section 5.4 of the paper: cross-entropy with label smoothing."""
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
 
-from keras_transformer import replicas
+from keras_transformer import labels, replicas
 from keras_transformer._common import Tensor, check_fraction, register
 from keras_transformer.labels import IgnoreClass, check_ignore_class, read_labels, surprise
 
@@ -16,16 +16,16 @@ __all__ = ["LabelSmoothingLoss"]
 class LabelSmoothingLoss(keras.losses.Loss):
     """Cross-entropy of logits `(..., V)` against integer labels, averaged over those that count.
 
-    A label under Keras's mask never counts.
+    A label counts unless Keras's mask hides it, it is negative, or it is `ignore_class`.
 
     Args:
         label_smoothing: The share of each label's probability spread over all `V` classes.
-        ignore_class: One more label to leave out, or None. "auto" leaves out 0 where the labels
-            are sequences, and refuses a 0 that cannot be padding.
+        ignore_class: One more label to leave out, or None. "auto" is the pad id, where the logits
+            come from one of our models or from `TokenEmbedding.logits`, and else None.
         from_logits: False says that the model ends in a softmax.
 
     >>> logits = ops.log(ops.array([[[0.1, 0.2, 0.6, 0.1]] * 3]))
-    >>> round(float(LabelSmoothingLoss()(ops.array([[2, 0, 0]]), logits)), 4)
+    >>> round(float(LabelSmoothingLoss()(ops.array([[2, -100, -100]]), logits)), 4)
     0.6279
     """
 
@@ -45,11 +45,16 @@ class LabelSmoothingLoss(keras.losses.Loss):
     def __call__(
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
     ) -> Tensor:
-        batch = read_labels(y_true, y_pred, sample_weight, self.ignore_class)
+        batch = read_labels(y_true, y_pred, sample_weight, self.ignore_class, is_loss=True)
         total = ops.sum(batch.weights * surprise(batch, self.from_logits, self.label_smoothing))
         # Replicas add their gradients up, so each divides by the labels of them all.
-        return total / ops.maximum(replicas.mean(ops.sum(batch.real)) * replicas.count(), 1.0)
+        count = replicas.mean(ops.sum(batch.real)) * replicas.count()
+        return total / ops.maximum(count, 1.0) + batch.flaw
 
     def get_config(self) -> dict[str, Any]:
-        names = "label_smoothing", "ignore_class", "from_logits", "name"
-        return {name: getattr(self, name) for name in names}
+        config = {name: getattr(self, name) for name in ("label_smoothing", "from_logits", "name")}
+        return config | labels.store_ignore_class(self.ignore_class)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**labels.upgrade(config))

@@ -3,12 +3,12 @@
 They count the labels that `LabelSmoothingLoss` counts, and `ignore_class` means the same.
 """
 
-from typing import Any
+from typing import Any, Self
 
 import keras
 from keras import ops
 
-from keras_transformer import internals
+from keras_transformer import internals, labels
 from keras_transformer._common import Tensor, register
 from keras_transformer.labels import (
     IgnoreClass,
@@ -31,13 +31,17 @@ class _TokenMean(keras.metrics.Mean):
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
     ) -> None:
         batch = read_labels(y_true, y_pred, sample_weight, self.ignore_class)
-        super().update_state(self._measure(batch), sample_weight=batch.weights)
+        super().update_state(self._measure(batch) + batch.flaw, sample_weight=batch.weights)
 
     def _measure(self, batch: Labelled) -> Tensor:
         raise NotImplementedError
 
     def get_config(self) -> dict[str, Any]:
-        return {"ignore_class": self.ignore_class, "name": self.name}
+        return {"name": self.name} | labels.store_ignore_class(self.ignore_class)
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        return cls(**labels.upgrade(config))
 
 
 @register
@@ -45,7 +49,7 @@ class Perplexity(_TokenMean):
     """`exp` of the mean cross-entropy, without smoothing, of logits against integer labels.
 
     >>> logits = ops.log(ops.array([[[0.1, 0.2, 0.6, 0.1]] * 3]))
-    >>> round(float(Perplexity()(ops.array([[2, 0, 0]]), logits)), 4)
+    >>> round(float(Perplexity(ignore_class=0)(ops.array([[2, 0, 0]]), logits)), 4)
     1.6667
     """
 
@@ -73,7 +77,7 @@ class Perplexity(_TokenMean):
 class TokenAccuracy(_TokenMean):
     """The share of real tokens whose label has the highest logit.
 
-    >>> float(TokenAccuracy()(ops.array([[1, 2, 0]]), ops.array([[[0.0, 1.0, 0.0]] * 3])))
+    >>> float(TokenAccuracy()(ops.array([[1, 2, -1]]), ops.array([[[0.0, 1.0, 0.0]] * 3])))
     0.5
     """
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import keras
 from keras import ops
@@ -10,7 +10,8 @@ from keras import ops
 from keras_transformer import replicas
 from keras_transformer._common import Tensor, check_choice, check_positive, register
 from keras_transformer.internals import OptimizerHooks
-from keras_transformer.schedules import make_schedule
+from keras_transformer.refusals import give_pending_warnings, warn_if
+from keras_transformer.schedules import LinearSchedule, make_schedule
 
 __all__ = ["Muon", "make_optimizer"]
 
@@ -52,9 +53,9 @@ def make_optimizer(
     if optimizer == "adam":
         return Adam(rate, **options)
     last = [layer for layer in model.layers if layer.weights or not layer.built][-1:]
-    heads = [layer.name for layer in last if isinstance(layer, keras.layers.Dense)]
+    has_head = any(isinstance(layer, keras.layers.Dense) and layer.trainable for layer in last)
     dtype = "bfloat16" if model.compute_dtype == "bfloat16" else "float32"
-    return Muon(rate, **{"exclude_layers": heads, "matrix_dtype": dtype, **options})
+    return Muon(rate, **{"exclude_last_matrix": has_head, "matrix_dtype": dtype, **options})
 
 
 def warmup_for(total_steps: int) -> int:
@@ -71,7 +72,41 @@ def decay_for(total_steps: int) -> float:
 
 
 class _Rules(OptimizerHooks):
-    """Weight decay is for matrices alone, and clipping is of the whole batch's gradient."""
+    """Weight decay is for matrices alone, and clipping is of the whole batch's gradient.
+
+    A `fit` that begins after a `LinearSchedule` has ended is refused.
+    """
+
+    _updates_before_fit = 0
+
+    def apply(self, grads: Sequence[Tensor], trainable_variables: Any = None) -> None:
+        if isinstance(self.schedule, LinearSchedule):  # a count of steps is often a few short
+            warn_if(
+                ops.greater(self.iterations, int(1.1 * self.schedule.total_steps)), self._spent()
+            )
+        super().apply(grads, trainable_variables)
+
+    def finalize_variable_values(self, variables: Sequence[keras.Variable]) -> None:
+        """Keras calls this as `fit` ends, and has no such hook for its start."""
+        super().finalize_variable_values(variables)
+        give_pending_warnings()
+        if (
+            isinstance(self.schedule, LinearSchedule)
+            and self._updates_before_fit >= self.schedule.total_steps
+        ):
+            raise ValueError(self._spent())
+        self._updates_before_fit = int(self.iterations)
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables(store)
+        self._updates_before_fit = int(self.iterations)
+
+    def _spent(self) -> str:
+        return (
+            f"The learning rate has been 0 since update {self.schedule.total_steps:,}, so no "
+            "weight changes. Compile with a new `make_optimizer(model, total_steps)` that "
+            "counts every update to come."
+        )
 
     def clipped(self, gradients: Sequence[Tensor]) -> Sequence[Tensor]:
         if not (self.clipnorm or self.global_clipnorm or self.clipvalue):
@@ -104,7 +139,8 @@ class Muon(_Rules):
     Args:
         momentum: Nesterov's, for the matrices.
         beta_1, beta_2, epsilon: Adam's.
-        exclude_layers: The names of more layers to leave to Adam, such as the output layer.
+        exclude_layers: The names of more layers to leave to Adam.
+        exclude_last_matrix: Leave that to Adam too, since it is the output layer's.
         matrix_dtype: What `orthogonalize` computes in. "bfloat16" is precise enough.
     """
 
@@ -117,24 +153,35 @@ class Muon(_Rules):
         beta_2: float = _BETA_2,
         epsilon: float = _EPSILON,
         exclude_layers: Sequence[str] = (),
+        exclude_last_matrix: bool | None = False,
         matrix_dtype: str = "float32",
         **kwargs: Any,
     ) -> None:
         super().__init__(learning_rate=learning_rate, **kwargs)
         self.momentum, self.beta_1, self.beta_2, self.epsilon = momentum, beta_1, beta_2, epsilon
         self.exclude_layers, self.matrix_dtype = list(exclude_layers), matrix_dtype
+        self.exclude_last_matrix = exclude_last_matrix
 
     def build(self, variables: Sequence[keras.Variable]) -> None:
         if self.built:
             return
         super().build(variables)
+        excluded = self._excluded([variable for variable in variables if len(variable.shape) == 2])
         self.momentums, self.velocities = [], []  # only Adam's weights have a velocity
         for variable in variables:
             self.momentums.append(self.add_variable_from_reference(variable, "momentum"))
-            excluded = not set(self.exclude_layers).isdisjoint(variable.path.split("/"))
-            for_adam = len(variable.shape) != 2 or _is_embedding(variable) or excluded
+            for_adam = (
+                len(variable.shape) != 2 or _is_embedding(variable) or id(variable) in excluded
+            )
             velocity = self.add_variable_from_reference(variable, "velocity") if for_adam else None
             self.velocities.append(velocity)
+
+    def _excluded(self, matrices: list[keras.Variable]) -> set[int]:
+        named = [x for x in matrices if set(self.exclude_layers).intersection(x.path.split("/"))]
+        last = self.exclude_last_matrix
+        if last is None:  # release 0.2.0 stored the output layer's name, which loading may change
+            last = bool(self.exclude_layers and not named)
+        return set(map(id, named + matrices[-1:] if last else named))
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, rate: Tensor) -> None:
         if self.velocities[self.index_of(variable)] is None:
@@ -188,8 +235,13 @@ class Muon(_Rules):
             "beta_2": self.beta_2,
             "epsilon": self.epsilon,
             "exclude_layers": list(self.exclude_layers),
+            "exclude_last_matrix": self.exclude_last_matrix,
             "matrix_dtype": self.matrix_dtype,
         }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
+        return super().from_config({"exclude_last_matrix": None} | config, custom_objects)
 
 
 def orthogonalize(x: Tensor, dtype: str = "float32") -> Tensor:

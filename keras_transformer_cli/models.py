@@ -32,7 +32,7 @@ def export(
         bool | None,
         typer.Option(
             "--prose/--no-prose",
-            help="Whether to split sentences and keep numbers and tags. By default, inferred.",
+            help="Whether to split sentences and keep numbers and tags. By default, as trained.",
         ),
     ] = None,
 ) -> None:

@@ -1,7 +1,6 @@
 """`train`: which pairs, and which settings."""
 
 import enum
-import itertools
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -47,6 +46,13 @@ def train(
     init_from: Annotated[
         Path | None, typer.Option(metavar="MODEL", help="A run folder to fine-tune.")
     ] = None,
+    prose: Annotated[
+        bool | None,
+        typer.Option(
+            "--prose/--no-prose",
+            help="Whether it translates sentences. By default, if the data names two languages.",
+        ),
+    ] = None,
     dataset: Annotated[Dataset | None, _data("A built-in corpus.", None)] = None,
     data_dir: Annotated[
         Path | None, _data("Read Multi30k here, not from the network.", "DIR")
@@ -89,12 +95,13 @@ def train(
     for sources, targets in ((source, target), (valid_source, valid_target)):
         if len(sources or ()) != len(targets or ()):
             raise UsageError("Give as many files of targets as of sources, in the same order.")
-    named = {"epochs": epochs, "seed": seed, "languages": languages}
+    named = {"epochs": epochs, "seed": seed, "languages": languages, "prose": prose}
     flags = _parse_changes(changes or []) | {k: v for k, v in named.items() if v is not None}
 
     process.tune_for_training()
     import keras_transformer
     from keras_transformer.data import read_pairs
+    from keras_transformer.data.pairs import PairStream
 
     settings: dict[str, Any] = (_read_config(config) if config else {}) | flags
     preset_in_file = settings.pop("preset", None)
@@ -109,7 +116,7 @@ def train(
     elif pairs:
         sides = {"columns": columns and columns.split(","), "languages": settings.get("languages")}
         files = [read_pairs(path, **sides, header=header, encoding=encoding) for path in pairs]
-        training = itertools.chain(*files)
+        training = PairStream.chain(files)
     if valid_source and valid_target:
         validation = _aligned(valid_source, valid_target, encoding)
     keras_transformer.train(
@@ -124,9 +131,10 @@ def train(
 
 def _aligned(sources: list[Path], targets: list[Path], encoding: str) -> Pairs:
     from keras_transformer.data import read_aligned
+    from keras_transformer.data.pairs import PairStream
 
-    for source, target in zip(sources, targets, strict=True):
-        yield from read_aligned(source, target, encoding=encoding)
+    files = zip(sources, targets, strict=True)
+    return PairStream.chain(read_aligned(*sides, encoding=encoding) for sides in files)
 
 
 def _is_recurrent(preset: str | None, *folders: Path | None) -> bool:
@@ -144,10 +152,16 @@ def _is_recurrent(preset: str | None, *folders: Path | None) -> bool:
 
 def _built_in(dataset: Dataset, folder: Path | None) -> tuple[Pairs, Pairs]:
     from keras_transformer.data import demo, multi30k
+    from keras_transformer.data.pairs import PairStream, Reader
 
     if dataset == Dataset.demo:
         training, validation, _ = ([(e.source, e.target) for e in split] for split in demo.splits())
-        return training, validation
+
+        def with_languages() -> Reader:
+            yield from training
+            return demo.LANGUAGES
+
+        return PairStream(with_languages()), validation
     folder = folder or multi30k.download()
     return multi30k.read(folder, "train"), multi30k.read(folder, "val")
 

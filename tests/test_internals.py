@@ -43,6 +43,8 @@ def test_keras_calls_the_optimizers_hooks():
     Probe(1.0, weight_decay=0.5).apply([tensor([4.0])] * 2, weights)
     close(weights[0], [4.0])
     close(weights[1], [6.0])
+    schedule = keras.optimizers.schedules.CosineDecay(1.0, 10)
+    assert Probe(schedule).schedule is schedule
 
 
 def test_graph_of_calls_in_and_layers_in():
@@ -64,12 +66,37 @@ def test_split_no_ops_in_this_thread():
         assert pool.submit(most).result() == 1 < most()
 
 
-def test_a_tensor_carries_a_mask_and_a_lent_one():
+def test_a_tensor_carries_a_mask_and_a_note():
     x, mask = keras.layers.Masking()(tensor([[[1.0], [0.0]]])), tensor([[True, True]])
     assert array(internals.mask_of(x)).tolist() == [[True, False]]
     assert internals.mask_of(internals.with_mask(x, mask)) is mask
-    assert internals.lent_mask(x, None) is None
-    assert internals.lent_mask(x, mask) is internals.lent_mask(x, None) is mask
+    assert internals.noted(x, "colour") is None
+    internals.note(x, "colour", "red")
+    assert internals.noted(x, "colour") == "red"
+
+
+def test_a_layer_can_tell_training_and_a_step_of_fit():
+    seen = set()
+
+    def look(x):
+        seen.add((internals.is_training(), internals.in_step_of_fit()))
+        return x
+
+    model = keras.Sequential([keras.layers.Dense(1), keras.layers.Lambda(look, (1,))])
+    model(tensor([[1.0]]), training=True)
+    assert seen == {(True, False)}
+    model.compile("sgd", "mse")
+    model.fit(tensor([[1.0]]), tensor([[1.0]]), verbose=0)
+    assert (True, True) in seen and not internals.is_training()
+
+
+@pytest.mark.skipif(keras.backend.backend() != "jax", reason="is JAX's")
+def test_the_tensors_of_one_tracing_by_jax_share_it():
+    import jax
+
+    traces = []
+    jax.jit(lambda x, y: traces.extend(map(internals.jax_trace, (x, y + 1))))(1.0, 2.0)
+    assert traces[0] is traces[1] is not None and internals.jax_trace(tensor(1.0)) is None
 
 
 def test_a_softmax_notes_its_logits():

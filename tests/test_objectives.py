@@ -22,9 +22,9 @@ def round_trip(thing):
 
 
 def test_worked_values():
-    close(LabelSmoothingLoss()(np.array([[2, 0, 0]]), LOGITS), 0.62788)
-    close(Perplexity()(np.array([[2, 0, 0]]), LOGITS), 1.6667, 1e-4)
-    close(TokenAccuracy()(np.array([[2, 1, 0]]), LOGITS), 0.5)
+    close(LabelSmoothingLoss(ignore_class=0)(np.array([[2, 0, 0]]), LOGITS), 0.62788)
+    close(Perplexity(ignore_class=0)(np.array([[2, 0, 0]]), LOGITS), 1.6667, 1e-4)
+    close(TokenAccuracy(ignore_class=0)(np.array([[2, 1, 0]]), LOGITS), 0.5)
 
 
 def test_the_loss_is_cross_entropy_with_a_smoothed_target_and_takes_weights():
@@ -42,11 +42,11 @@ def test_the_loss_is_cross_entropy_with_a_smoothed_target_and_takes_weights():
 def test_a_keras_mask_on_the_logits_does_not_count_padding_twice():
     labels = np.array([[2, 3, 0, 0]])
     logits = keras.layers.Dense(5)(TokenEmbedding(5, 4)(labels))
-    close(LabelSmoothingLoss()(labels, logits), LabelSmoothingLoss()(labels, array(logits)))
+    close(LabelSmoothingLoss()(labels, logits), LabelSmoothingLoss(0.1, 0)(labels, array(logits)))
 
 
 def test_a_batch_of_padding_costs_nothing():
-    close(LabelSmoothingLoss()(np.zeros((1, 3), "int32"), LOGITS), 0)
+    close(LabelSmoothingLoss()(np.full((1, 3), -100), LOGITS), 0)
 
 
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
@@ -98,45 +98,36 @@ def tagger(last=None):
     return keras.Sequential([keras.Input((None,), dtype="int32"), TokenEmbedding(9, 4), last])
 
 
-def test_a_tagger_obeys_the_mask_in_fit_and_is_asked_what_tag_zero_means():
-    model, ids, tags = tagger(), np.array([[5, 6, 7, 0, 0]]), np.array([[0, 2, 0, 0, 0]])
-    expected = surprises(tags, array(model(ids)))[:, :3].mean()
-    metrics = [Perplexity(ignore_class=None)]
-    model.compile(keras.optimizers.SGD(0.0), LabelSmoothingLoss(0, None), metrics=metrics)
-    close(model.train_on_batch(ids, tags), [expected, np.exp(expected)])
-    with pytest.raises(ValueError, match=r"ignore_class=None.*ignore_class=0"):
-        LabelSmoothingLoss()(tags, model(ids))
-
-
-def test_with_no_mask_a_zero_between_labels_is_refused():
-    close(TokenAccuracy()(np.array([[0, 2, 0]]), LOGITS), 1)
-    with pytest.raises(ValueError, match="where padding cannot"):
-        TokenAccuracy()(np.array([[1, 0, 2]]), LOGITS)
+def test_where_a_zero_stands_decides_nothing():
+    for labels in ([[0, 2, 0]], [[2, 0, 0]], [[1, 0, 2]]):
+        close(round_trip(TokenAccuracy())(np.array(labels), LOGITS), 1 / 3)
 
 
 @pytest.mark.filterwarnings("ignore:.*[Mm]ask")
 @pytest.mark.parametrize("wrap", [lambda layer: layer, keras.layers.TimeDistributed])
 def test_a_last_softmax_is_not_applied_twice(wrap):
     model = tagger(wrap(keras.layers.Dense(3, activation="softmax")))
-    ids, tags = np.array([[5, 6, 7, 0]]), np.array([[1, 2, 1, 0]])
+    ids, tags = np.array([[5, 6, 7, 0]]), np.array([[1, 2, 1, -1]])
     logits = np.log(array(model(ids)))
-    expected = [LabelSmoothingLoss()(tags, logits), Perplexity()(tags, logits)]
+    expected = [LabelSmoothingLoss(0.1, 0)(tags, logits), Perplexity(ignore_class=0)(tags, logits)]
     model.compile(keras.optimizers.SGD(0.0), LabelSmoothingLoss(), metrics=[Perplexity()])
     close(model.train_on_batch(ids, tags), ops.stack(expected))
-    close(round_trip(LabelSmoothingLoss(from_logits=False))(tags, np.exp(logits)), expected[0])
+    close(
+        round_trip(LabelSmoothingLoss(0.1, 0, from_logits=False))(tags, np.exp(logits)), expected[0]
+    )
 
 
-def test_labels_of_minus_100_are_refused_or_left_out():
-    labels = np.array([[2, -100, -100]])
+def test_negative_labels_are_left_out_and_too_large_ones_refused():
+    close(LabelSmoothingLoss()(np.array([[2, -100, -1]]), LOGITS), 0.62788)
     with pytest.raises(ValueError, match="pass it as `ignore_class`"):
-        LabelSmoothingLoss()(labels, LOGITS)
-    close(LabelSmoothingLoss(ignore_class=-100)(labels, LOGITS), 0.62788)
+        LabelSmoothingLoss()(np.array([[2, 255, 255]]), LOGITS)
+    close(LabelSmoothingLoss(ignore_class=255)(np.array([[2, 255, 255]]), LOGITS), 0.62788)
 
 
 def test_a_class_that_is_ruled_out_changes_nothing():
-    labels, logits = np.array([[2, 1, 0]]), normal(1, 3, 4)
+    labels, logits = np.array([[2, 1, -1]]), normal(1, 3, 4)
     banned = np.where(np.arange(4) == 0, -np.inf, logits).astype("float32")
-    expected = LabelSmoothingLoss(ignore_class=-1)(labels - 1, logits[..., 1:])
+    expected = LabelSmoothingLoss()(labels - 1, logits[..., 1:])
     close(LabelSmoothingLoss()(labels, banned), expected)
     assert np.isfinite(gradient(lambda x: LabelSmoothingLoss()(labels, x), banned)).all()
 

@@ -1,8 +1,11 @@
+import warnings
+
 import keras
 import numpy as np
 import pytest
 
 from keras_transformer import make_optimizer
+from keras_transformer.layers import EncoderBlock, TokenEmbedding
 from keras_transformer.optimizers import Muon, orthogonalize
 from tests.helpers import array, close, normal, tensor
 
@@ -80,3 +83,54 @@ def test_the_papers_peak_is_the_given_one_or_follows_from_the_width(model):
 def test_a_bad_setting_is_refused_by_name(model, change):
     with pytest.raises(ValueError, match=next(iter(change))):
         make_optimizer(model, 10, **change)
+
+
+@keras.saving.register_keras_serializable("tests")
+class Subclass(keras.Model):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.embedding, self.block = TokenEmbedding(5, 4), EncoderBlock(6, 2)
+        self.head = keras.layers.Dense(5)
+
+    def call(self, ids):
+        return self.head(self.block(self.embedding(ids)))
+
+
+@pytest.mark.filterwarnings("error:Skipping variable loading", "ignore:.*build")
+def test_a_subclass_reloads_its_optimiser_though_its_layers_get_new_names(tmp_path):
+    model = Subclass()
+    model.compile(make_optimizer(model, 10), "mse", run_eagerly=True)
+    model.fit(IDS, TARGETS, epochs=2, verbose=0)
+    model.save(tmp_path / "model.keras")
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert int(loaded.optimizer.iterations) == 2
+    for pair in zip(model.optimizer.variables, loaded.optimizer.variables, strict=True):
+        close(*pair)
+
+
+def test_a_head_named_as_a_part_of_attention_is_left_to_adam_alone():
+    head = keras.layers.Dense(5, name="output")
+    model = keras.Sequential([keras.Input((3, 4)), EncoderBlock(6, 2), head])
+    optimizer = make_optimizer(model, 10)
+    optimizer.build(model.weights)
+    pairs = zip(model.weights, optimizer.velocities, strict=True)
+    assert [w.shape for w, velocity in pairs if w.ndim == 2 and velocity is not None] == [(4, 5)]
+
+
+@pytest.mark.filterwarnings("ignore:The learning rate has been 0")
+def test_a_fit_after_the_schedule_has_ended_is_refused(model, tmp_path):
+    model.compile(make_optimizer(model, 4), "mse")
+    with warnings.catch_warnings(action="error", category=RuntimeWarning):
+        for epochs in (2, 3):  # one update too many does no harm
+            model.fit(IDS, TARGETS, epochs=epochs, verbose=0)
+    model.save(tmp_path / "model.keras")
+    for each in (model, keras.saving.load_model(tmp_path / "model.keras")):
+        with pytest.raises(ValueError, match="new `make_optimizer"):
+            each.fit(IDS, TARGETS, verbose=0)
+
+
+def test_a_fit_that_runs_far_past_the_schedule_is_warned_of():
+    model = keras.Sequential([TokenEmbedding(5, 5)])
+    model.compile(make_optimizer(model, 2), "mse")
+    with pytest.warns(RuntimeWarning, match="has been 0 since update 2"):
+        model.fit(IDS, TARGETS, epochs=5, verbose=0)

@@ -12,9 +12,18 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer._common import check_positive
-from keras_transformer.data.shards import DEFAULT_MAX_LENGTH, Batch, Pair, Shard, Shards, TextShards
+from keras_transformer.data.shards import (
+    DEFAULT_MAX_LENGTH,
+    Batch,
+    Pair,
+    Shard,
+    Shards,
+    TextShards,
+    each_pair,
+)
+from keras_transformer.data.splitting import refusing_skip, split_by_source
 from keras_transformer.errors import InputError
-from keras_transformer.text.inputs import refuse_table
+from keras_transformer.text.inputs import each_text, refuse_table
 from keras_transformer.text.tokenizer import Tokenizer
 
 
@@ -27,7 +36,8 @@ def make_dataset(
     max_length: int | None = None,
     packed: bool = True,
     seed: int | None = None,
-) -> tf.data.Dataset:
+    validation_split: float | None = None,
+) -> Any:
     """Batches of `(inputs, labels)` that hold every pair once, in a new order at each pass.
 
     Args:
@@ -43,6 +53,8 @@ def make_dataset(
             batches are bucketed by length, and `inputs` is `(source_ids, target_ids)` or a text's
             ids, which any model takes.
         seed: Fixes the orders. So does `keras.utils.set_random_seed`.
+        validation_split: Hold out this share, and return `(training, validation)`. The two share
+            no source, and are the same whatever the seed.
     """
     if isinstance(pairs, str):
         raise InputError("Expected a list of pairs or of texts, but got one string.")
@@ -52,22 +64,32 @@ def make_dataset(
     are_texts = bool(first) and isinstance(first[0], str)
     if are_texts and target_tokenizer is not None:
         raise InputError("These are plain texts, not pairs, so `target_tokenizer` has no use.")
-    shards = (TextShards if are_texts else Shards)(
-        itertools.chain(first, remaining),
-        (tokenizer, target_tokenizer or tokenizer),
-        packed=packed,
-        max_length=DEFAULT_MAX_LENGTH if max_length is None else max_length,
+    tokenizers = tokenizer, target_tokenizer or tokenizer
+    limit = DEFAULT_MAX_LENGTH if max_length is None else max_length
+    tokenized = functools.partial(
+        TextShards if are_texts else Shards, tokenizers=tokenizers, packed=packed, max_length=limit
     )
-    _require_spelled(shards)
+    examples: Iterable[Any] = itertools.chain(first, remaining)
+    if validation_split is None:
+        parts = [tokenized(examples)]
+    else:
+        examples = zip(each_text(examples)) if are_texts else each_pair(examples)
+        with split_by_source(examples, validation_split) as split:
+            parts = list(map(tokenized, split))
+
+    for shards in parts:
+        _require_spelled(shards)
     if max_length is None:
-        shards.require_few_too_long()
-    if shards.too_long:
-        limit = shards.max_length
-        message = f"Left out {shards.too_long:,} pairs of over `max_length` ({limit}) ids."
+        parts[0].require_few_too_long()
+    if too_long := sum(shards.too_long for shards in parts):
+        message = f"Left out {too_long:,} pairs of over `max_length` ({limit}) ids."
         warnings.warn(message, stacklevel=2)
     seed = random.getrandbits(32) if seed is None else seed
-    batches = Batches(shards, batch_tokens, seed=seed, parts=_replicas())
-    return batches.as_dataset(itertools.count(), range(len(batches)))
+    datasets = []
+    for shards in parts:
+        batches = Batches(shards, batch_tokens, seed=seed, parts=_replicas())
+        datasets.append(refusing_skip(batches.as_dataset(itertools.count(), range(len(batches)))))
+    return datasets[0] if validation_split is None else tuple(datasets)
 
 
 def _require_spelled(shards: Shards) -> None:

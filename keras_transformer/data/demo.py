@@ -12,6 +12,8 @@ from typing import NamedTuple
 
 __all__ = ["examples", "splits"]
 
+LANGUAGES = "en", "art"  # ISO 639's code for an invented language
+
 
 def _words(text: str) -> list[tuple[str, str]]:
     return [(entry.split("=")[0], entry.split("=")[1]) for entry in text.split()]

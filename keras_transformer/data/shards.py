@@ -109,11 +109,12 @@ class Shards:
         source_ids = np.where(source_segments > 0, source_ids, source.pad_id).astype(np.int32)
         if not self.packed:
             return (source_ids, target_ids), labels
+        # A model that knows nothing of segments must not find its inputs here by their names.
         return {
-            "source_ids": source_ids,
+            "packed_source_ids": source_ids,
             "source_segments": source_segments,
             "source_positions": source_positions,
-            "target_ids": target_ids,
+            "packed_target_ids": target_ids,
             "target_segments": target_segments,
             "target_positions": target_positions,
         }, labels
@@ -160,7 +161,7 @@ class TextShards(Shards):
         tokenizer, ids, labels = self.tokenizers[1], rows[:, 0], rows[:, 1]
         segments, positions = _locate(labels, tokenizer)
         ids, labels = (np.where(segments > 0, x, tokenizer.pad_id) for x in (ids, labels))
-        packed = {"ids": ids, "segments": segments, "positions": positions}
+        packed = {"packed_ids": ids, "segments": segments, "positions": positions}
         return packed if self.packed else ids, labels
 
     def _examples(self, texts: Iterable[Any]) -> Iterator[Example]:

@@ -8,11 +8,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.decoding.inputs import Auto, adapted, read_rows, read_source, whole_number
+from keras_transformer.decoding import inputs as reading
+from keras_transformer.decoding.inputs import Auto, whole_number
 from keras_transformer.decoding.kept import kept
 from keras_transformer.decoding.options import SearchOptions
 from keras_transformer.decoding.search import Limits, default_length_cap, search
 from keras_transformer.layers.kernels.attention import MOST_SCORES, whole_matrices
+from keras_transformer.models.adapters.special_ids import NO_ID, SpecialId
 from keras_transformer.models.protocol import Searchable
 
 
@@ -25,6 +27,7 @@ def beam_search(
     max_length: int | None = None,
     start_id: int | Auto = "auto",
     end_id: int | Auto = "auto",
+    pad_id: int | Auto | None = "auto",
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """The best translation of each source.
 
@@ -37,11 +40,11 @@ def beam_search(
         length_penalty: `alpha` in the score, `log P / ((5 + length) / 6)^alpha`.
         max_length: The most ids to produce. By default, twice the source's length plus 10.
             Features have no default.
-        start_id, end_id: For a model that has none of its own. By default 2 and 3.
+        start_id, end_id, pad_id: For a model that has none of its own. By default 2, 3 and 0.
 
     Returns:
         Ids `(B, T)`, each row closed by the end id (unless it reached `max_length`) and then
-        padded, and their scores `(B,)`.
+        padded, and their scores `(B,)`. A model with no pad id repeats the end id.
     """
     if (backend := keras.backend.backend()) != "tensorflow":
         raise ValueError(
@@ -53,43 +56,54 @@ def beam_search(
     if not length_penalty >= 0:
         raise ValueError(f"`length_penalty` must be at least 0, but is {length_penalty}.")
 
-    searched, source, are_ids = _model_and_source(model, source_ids, start_id, end_id)
-    if not are_ids and not cap:
-        raise ValueError("Features do not tell how long the output may be. Give `max_length`.")
+    in_graph = tf.is_tensor(source_ids) and not tf.executing_eagerly()
+    if in_graph:  # no value can be read there, so ones of the same shape stand in
+        source = source_ids.to_tensor() if isinstance(source_ids, tf.RaggedTensor) else source_ids
+        source_ids = np.ones([1, *(size or 1 for size in source.shape[1:])])
+    rows = reading.read_rows("source_ids", source_ids)
+    searched = _searchable(model, rows, pad_id=pad_id, start_id=start_id, end_id=end_id)
+    options = beam_size, float(length_penalty), cap
+
+    places, results = reading.batches(rows, searched), []
+    for batch in places:
+        array, are_ids = reading.read_source("source_ids", [rows[i] for i in batch], searched)
+        if not are_ids and not cap:
+            raise ValueError("Features do not tell how long the output may be. Give `max_length`.")
+        x = source if in_graph else tf.constant(array)
+        x = tf.cast(x, tf.int32) if are_ids else x
+        results.append(_traced(model, searched, x, are_ids)(x, *map(tf.constant, options)))
+    if len(results) == 1:
+        return results[0]
+    filler = searched.end_id if searched.pad_id == NO_ID else searched.pad_id
+    ids, scores = (
+        reading.in_order([*map(np.array, x)], places, filler) for x in zip(*results, strict=True)
+    )
+    return tf.constant(ids), tf.constant(scores)
+
+
+def _searchable(model: Any, rows: reading.Rows, **ids: SpecialId) -> Searchable:
+    with tf.init_scope():
+        searched = reading.adapted(model, rows, **ids)
+    if not isinstance(searched, Searchable):
+        raise ValueError("This is a language model, which reads no source. Use `generate`.")
+    reading.require_own_ids(searched, **ids)
+    return searched
+
+
+def _traced(model: Any, searched: Searchable, source: tf.Tensor, are_ids: bool) -> Any:
     short = source.shape[1] is not None and source.shape[1] ** 2 <= MOST_SCORES
     function: Callable[..., Any] = functools.partial(_best, searched, are_ids)
     if short and are_ids:
         function = whole_matrices()(function)
-    best = kept(
+    if not tf.config.get_visible_devices("GPU"):
+        # Traced like this, the loop stays a function, whose ops TensorFlow does not hand to oneDNN.
+        # That would keep a plan for each step's shapes, and memory would grow with the square.
+        function = tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR")(function)
+    return kept(
         model,
-        ("beam_search", searched.start_id, searched.end_id, are_ids, short),
+        ("beam_search", id(searched), are_ids, short),
         lambda: tf.function(function, reduce_retracing=True, autograph=False),
     )
-    return best(source, *map(tf.constant, (beam_size, float(length_penalty), cap)))
-
-
-def _model_and_source(
-    model: Any, source: Any, start_id: int | Auto, end_id: int | Auto
-) -> tuple[Searchable, tf.Tensor, bool]:
-    """The model as a `Searchable`, the source as a tensor, and whether that holds ids."""
-    in_graph = tf.is_tensor(source) and not tf.executing_eagerly()
-    if in_graph:  # no value can be read there, so ones of the same shape stand in
-        source = source.to_tensor() if isinstance(source, tf.RaggedTensor) else source
-        shape = [size or 1 for size in source.shape[1:]]
-    rows = [np.ones(shape)] if in_graph else read_rows("source_ids", source)
-    with tf.init_scope():
-        searched = adapted(model, rows, start_id, end_id)
-    if not isinstance(searched, Searchable):
-        raise ValueError("This is a language model, which reads no source. Use `generate`.")
-    for name, given, own in (
-        ("start_id", start_id, searched.start_id),
-        ("end_id", end_id, searched.end_id),
-    ):
-        if given not in ("auto", own):
-            raise ValueError(f"`{name}` is {given}, but the model has its own, {own}. Omit it.")
-    array, are_ids = read_source("source_ids", rows, searched)
-    source = source if in_graph else tf.constant(array)
-    return searched, tf.cast(source, tf.int32) if are_ids else source, are_ids
 
 
 def _best(
@@ -108,4 +122,5 @@ def _best(
         model, source, Limits(tf.fill(batch, beam_size), tf.fill(batch, alpha), caps)
     )
     longest = tf.reduce_max(tf.math.count_nonzero(ids != model.pad_id, -1, dtype=tf.int32))
-    return ids[:, 0, :longest], scores[:, 0]
+    ids = ids[:, 0, :longest]
+    return tf.where(ids == NO_ID, model.end_id, ids), scores[:, 0]

@@ -17,6 +17,8 @@ from keras_transformer.decoding.kept import kept
 from keras_transformer.decoding.sampling import Sampling
 from keras_transformer.decoding.writing import Stops, Written, continue_prompts, write_targets
 from keras_transformer.models.adapters import Adapter
+from keras_transformer.models.adapters.presenting import TranslationAdapter
+from keras_transformer.models.adapters.special_ids import NO_ID
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.models.protocol import (
     Continuable,
@@ -40,6 +42,7 @@ def generate(
     seed: int | None = None,
     start_id: int | reading.Auto = "auto",
     end_id: int | reading.Auto | None = "auto",
+    pad_id: int | reading.Auto | None = "auto",
 ) -> Tensor:
     """Draw what follows each prompt, or a target for each source. Each row draws by itself.
 
@@ -54,7 +57,9 @@ def generate(
         top_p: Of those, draw from the fewest that hold this share of the probability.
         seed: Makes the draws repeatable.
         start_id: What a target begins with. By default the model's own, or else 2.
-        end_id: What ends a row, or None for nothing. By default the model's own, or else 3.
+        end_id: What ends a row, or None for nothing. By default the model's own, or else 3; but a
+            language model that does not pad with 0 has no end id unless it is given one.
+        pad_id: For a model whose embeddings do not tell: what pads its inputs, or None.
 
     Returns:
         The new ids, `(B, at most max_length)`, padded after the end id. A model with no pad id
@@ -63,7 +68,29 @@ def generate(
     max_length = reading.whole_number("max_length", max_length, 1)
     rows = reading.read_rows("inputs", inputs)
     sampling = _sampling(len(rows), temperature, top_k, top_p, seed)
-    decoded = reading.adapted(model, rows, start_id, end_id)
+    decoded = reading.adapted(model, rows, pad_id=pad_id, start_id=start_id, end_id=end_id)
+    reading.require_own_ids(decoded, pad_id=pad_id)
+    end = decoded.end_id if end_id == "auto" else end_id
+    places, results = reading.batches(rows, decoded), []
+    for batch in places:
+        own = [rows[place] for place in batch], Sampling(*(x[batch] for x in sampling))
+        results.append(_generate(model, decoded, *own, max_length, start_id, end))
+    if decoded.pad_id not in (None, NO_ID):
+        return ops.convert_to_tensor(reading.in_order(results, places, decoded.pad_id))
+    ids = reading.in_order(results, places, NO_ID)
+    return ops.convert_to_tensor(np.where(ids == NO_ID, end or 0, ids).astype("int32"))
+
+
+def _generate(
+    model: Any,
+    decoded: Any,
+    rows: reading.Rows,
+    sampling: Sampling,
+    max_length: int,
+    start_id: int | reading.Auto,
+    end: int | None,
+) -> np.ndarray:
+    """The new ids of rows that can share a batch."""
     compiled = _has_fixed_shapes(decoded)
     function: Callable[..., Written]
     if isinstance(decoded, Continuable):
@@ -71,7 +98,6 @@ def generate(
     else:
         function, (batch, first) = _translate, _sources(rows, decoded, start_id)
         max_length = min(max_length, max_positions(decoded) or max_length)
-    end = decoded.end_id if end_id == "auto" else end_id
 
     def make() -> Any:
         bound = functools.partial(function, decoded, compiled)
@@ -84,7 +110,7 @@ def generate(
     # Every option is a tensor and every size is rounded up, so few calls need a new program.
     count = len(rows)
     rounded = min(_power_of_two(count), math.ceil(count / _ROW_STEP) * _ROW_STEP)
-    caps, ends = np.full(count, max_length, "int32"), np.int32(-1 if end is None else end)
+    caps, ends = np.full(count, max_length, "int32"), np.int32(NO_ID if end is None else end)
     repeated = np.arange(rounded if _compiles(compiled) else count) % count
     arguments = keras.tree.map_structure(
         lambda x: ops.convert_to_tensor(x[repeated]), (batch, first, caps, sampling)
@@ -94,7 +120,7 @@ def generate(
     ids, lengths, _, finite = (ops.convert_to_numpy(x)[:count] for x in written)
     if not finite.all():
         raise ValueError(f"The model gave NaN for row {finite.argmin()}. Check its weights.")
-    return ops.convert_to_tensor(ids[:, : lengths.max()])
+    return ids[:, : lengths.max()]
 
 
 def _continue(
@@ -159,6 +185,12 @@ def _prompts(rows: reading.Rows, model: Any, max_length: int) -> tuple[np.ndarra
 def _without_padding(prompt: np.ndarray, model: Any) -> np.ndarray:
     if model.pad_id is None:
         return prompt
+    is_assumed = isinstance(model, Adapter) and "pad" in model.ids.assumed
+    if is_assumed and model.pad_id in (*prompt[:1], *prompt[-1:]):
+        raise ValueError(
+            "A prompt begins or ends with id 0, and the model does not tell whether that is "
+            "padding. Pass `pad_id=0` if it is, and `pad_id=None` if it is a token."
+        )
     real = np.flatnonzero(prompt != model.pad_id)
     if model.start_id == model.pad_id:  # then the last leading pad is the start
         return prompt[max(real[0] - 1, 0) : real[-1] + 1] if real.size else prompt[:1]
@@ -169,7 +201,7 @@ def _sources(rows: reading.Rows, model: Any, start_id: Any) -> tuple[np.ndarray,
     """The sources as one array, and the id that each target begins with."""
     source, are_ids = reading.read_source("inputs", rows, model)
     ours = isinstance(model, TranslationModel)
-    if are_ids and (ours or (isinstance(model, Adapter) and model.ignores_padding)):
+    if are_ids and (ours or (isinstance(model, TranslationAdapter) and model.may_be_padded)):
         length = min(_rounded_length(source.shape[1]), max_source_length(model) or 2**31)
         source = reading.padded(list(source), model.pad_id, length)
     return source, np.full(len(rows), model.start_id if start_id == "auto" else start_id, "int32")

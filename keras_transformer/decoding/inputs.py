@@ -11,6 +11,8 @@ import numpy as np
 from keras_transformer._common import Shape
 from keras_transformer.decoding.kept import kept
 from keras_transformer.models.adapters import adapt
+from keras_transformer.models.adapters.presenting import TranslationAdapter
+from keras_transformer.models.adapters.special_ids import NO_ID, SpecialId
 from keras_transformer.models.protocol import HasSourceDim, HasVocabulary, max_source_length
 
 Auto = Literal["auto"]
@@ -35,13 +37,37 @@ def read_rows(name: str, inputs: Any) -> Rows:
     return [_numbers(f"Row {index} of `{name}`", row) for index, row in enumerate(rows)]
 
 
-def adapted(model: Any, rows: Rows, start_id: int | Auto, end_id: int | Auto | None) -> Any:
+def adapted(model: Any, rows: Rows, **given: SpecialId) -> Any:
     """The model as `models.protocol` asks, given the first input that it is to read."""
-    start = 2 if start_id == "auto" else whole_number("start_id", start_id, 0)
-    end = 3 if end_id == "auto" else end_id if end_id is None else whole_number("end_id", end_id, 0)
+    ids: dict[str, Any] = {
+        name: value if value in ("auto", None) else whole_number(name, value, 0)
+        for name, value in given.items()
+    }
     features = None if _are_ids(rows) else rows[0].shape
-    key = "adapter", start, end, features and len(features)
-    return kept(model, key, lambda: adapt(model, start_id=start, end_id=end, features=features))
+    key = "adapter", *ids.items(), features and len(features)
+    return kept(model, key, lambda: adapt(model, **ids, features=features))
+
+
+def require_own_ids(model: Any, **given: SpecialId) -> None:
+    for name, value in given.items():
+        own = getattr(model, name)
+        if value not in ("auto", None if own == NO_ID else own):
+            raise ValueError(f"`{name}` is {value}, but the model has its own, {own}. Omit it.")
+
+
+def batches(rows: Rows, model: Any) -> list[list[int]]:
+    """The places of the rows that may be padded to one length: mostly, all of them."""
+    lengths = {len(row) for row in rows}
+    if len(lengths) == 1 or not isinstance(model, TranslationAdapter) or model.may_be_padded:
+        return [list(range(len(rows)))]
+    return [[i for i, row in enumerate(rows) if len(row) == length] for length in sorted(lengths)]
+
+
+def in_order(results: Sequence[np.ndarray], places: list[list[int]], filler: Any) -> np.ndarray:
+    """One array from the results of `batches`, whose rows of ids are filled up to one length."""
+    rows = [row for result in results for row in result]
+    joined = padded(rows, filler) if rows[0].ndim else np.array(rows)
+    return joined[np.argsort(np.concatenate(places))]
 
 
 def read_source(name: str, rows: Rows, model: Any) -> tuple[np.ndarray, bool]:

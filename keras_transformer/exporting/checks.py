@@ -19,9 +19,11 @@ def fitted(model: Any, tokenizer: Tokenizer, target_tokenizer: Tokenizer | None)
     target = target_tokenizer or tokenizer
     for part, kind in ((model, keras.Model), (tokenizer, Tokenizer), (target, Tokenizer)):
         if not isinstance(part, kind):
+            found = f"{type(part).__module__.partition('.')[0]}.{type(part).__name__}"
             raise InputError(
-                f"Expected a {kind.__name__}, but got a {type(part).__name__}. Give a Keras model "
-                "and then its tokenizer; `Tokenizer.from_keras` wraps a TextVectorization."
+                f"Expected a {kind.__module__.partition('.')[0]}.{kind.__name__}, but got a "
+                f"{found}. Give a Keras model and then its tokenizer. `Tokenizer.load` opens a "
+                "SentencePiece file, and `Tokenizer.from_keras` wraps a TextVectorization."
             )
     require_finite(model)
     try:  # a missing start id is refused below, where it matters
@@ -88,7 +90,7 @@ def require_size(side: str, tokenizer: Tokenizer, size: int | None) -> None:
     if size is None:
         return
     spare = size - tokenizer.vocabulary_size
-    published = tokenizer.facts.with_words is None
+    published = tokenizer.facts.usual_length is None
     rounded = spare <= _SPARE_IDS and (published or size % 64 == 0 or spare < 8)
     # Keras's tutorials size a model by `max_tokens`, which the vocabulary need not reach.
     if spare < 0 or not (rounded or tokenizer.is_from_keras):

@@ -9,7 +9,6 @@ It all lies in assets.extra/, which TensorFlow and TF Serving leave alone:
 The weights are not repeated: the graph's own variables are stored under their names.
 """
 
-import dataclasses
 import json
 import re
 import tempfile
@@ -27,7 +26,7 @@ from keras_transformer.errors import InputError
 from keras_transformer.runs import Run, Vocabulary, names
 from keras_transformer.runs.vocabulary import LEXICON, load_lexicon, save_lexicon
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 FOLDER = "assets.extra"
 _DESCRIPTION, _PARTS = "export.json", "parts.json"
 
@@ -84,12 +83,14 @@ def read_run(saved_model: Path) -> Run:
 
 
 def read_vocabulary(saved_model: Path) -> Vocabulary:
-    """The source's tokenizer carries the export's decision on prose."""
+    """The source's tokenizer carries what was declared of prose."""
     with _rebuilding(saved_model) as part:
         tokenizer, target = part("tokenizer"), part("target_tokenizer")
-    prose, lexicon = read_description(saved_model).prose, saved_model / FOLDER / LEXICON
-    source = tokenizer.replace(facts=dataclasses.replace(tokenizer.facts, pairs_are_prose=prose))
-    return Vocabulary(source, target, load_lexicon(lexicon) if lexicon.exists() else None)
+    description, lexicon = read_description(saved_model), saved_model / FOLDER / LEXICON
+    vocabulary = Vocabulary(tokenizer, target, load_lexicon(lexicon) if lexicon.exists() else None)
+    if description.format_version == 1:  # it keeps the decision that it was exported with
+        return vocabulary.with_facts(prose=description.prose)
+    return vocabulary
 
 
 @contextmanager

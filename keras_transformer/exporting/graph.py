@@ -30,8 +30,8 @@ from keras_transformer.exporting.signatures import (
     specs,
     traced,
 )
-from keras_transformer.text.answers import Found, Handling, Translate, as_they_are
-from keras_transformer.text.facts import decide_prose
+from keras_transformer.text.answers import Found, Handling, Translate, as_they_are, by_sentences
+from keras_transformer.text.facts import treatment
 from keras_transformer.text.pairs import sentence_pairs, whole_pairs, without_empty_targets
 from keras_transformer.text.prose import Prose
 from keras_transformer.text.tokenizer import Tokenizer
@@ -45,7 +45,7 @@ class TextGraph:
 
     Attributes:
         prose: Whether texts are split into sentences, and have their spans pinned.
-        handle: Makes a function of sentences into one of texts, as `prose` says.
+        handle: Makes a function of sentences into one of texts, as the `treatment` says.
     """
 
     kind: Kind = "translator"
@@ -61,10 +61,11 @@ class TextGraph:
         self.model, self.lexicon = model, lexicon
         self.source_tokenizer, self.target_tokenizer = tokenizer, target_tokenizer or tokenizer
         tokenizers = self.source_tokenizer, self.target_tokenizer
-        self.prose = decide_prose(*tokenizers, prose)
+        self.treatment = treatment(tokenizer, prose)
+        self.prose = self.treatment == "prose"
         self.sentences = sentences = SentenceModel(model, *tokenizers, lexicon)
         self.prepared = sentences.prepared
-        self.handle: Handling = as_they_are
+        self.handle: Handling = by_sentences if self.treatment == "sentences" else as_they_are
         if self.prose:
             self.handle = Prose(*tokenizers, sentences.lengths(), sentences.attend)
 

@@ -64,12 +64,14 @@ class LanguageGraph:
         given = SamplingOptions(max_length, temperature, top_k, top_p, seed)
         options = valid_options(given, tf.size(text))
         text = no_longer("text", text, MAX_TEXT_BYTES)
-        prompts, lengths = self._prompts(text)
+        after_space = self._after_space(text)
+        prompts, lengths = self._prompts(
+            tf.where(after_space, tf.strings.regex_replace(text, " $", ""), text)
+        )
         caps = tf.where(options.max_length > 0, options.max_length, UNSIZED_OUTPUT_IDS)
         message = f"These texts could reach over {MAX_SEARCH_IDS:,} pieces. Send fewer at once."
         fits = tf.reduce_sum(tf.cast(lengths + caps, tf.int64)) <= MAX_SEARCH_IDS
         lengths = checked(lengths, fits, message)
-        after_space = self._after_space(text)
 
         def batch(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             own, new_word = tf.gather(lengths, rows), tf.gather(after_space, rows)
@@ -115,8 +117,8 @@ class LanguageGraph:
         return padded, lengths
 
     def _after_space(self, text: tf.Tensor) -> tf.Tensor:
-        """Whether each prompt ends in a space that its ids do not show."""
-        return matches(text, r"(?s).*\s") & self.tokenizer.separates_words
+        """Whether each prompt ends in a space, which belongs to the next word's first piece."""
+        return matches(text, rf".*[^\S{self.tokenizer.layout}]") & self.tokenizer.separates_words
 
 
 class _Spelled(WellFormed):

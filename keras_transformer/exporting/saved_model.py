@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from keras_transformer.decoding.shortlist import Lexicon
 from keras_transformer.errors import InputError
-from keras_transformer.exporting import checks, contents
+from keras_transformer.exporting import checks, contents, folding
 from keras_transformer.exporting.features import FeatureGraph
 from keras_transformer.exporting.forks import require_own_process
 from keras_transformer.exporting.graph import TextGraph
@@ -17,6 +17,7 @@ from keras_transformer.exporting.language import LanguageGraph
 from keras_transformer.exporting.slimming import slim_saved_model
 from keras_transformer.exporting.warmup import write_warmup_requests
 from keras_transformer.files import atomic_folder, require_unused
+from keras_transformer.layers.parts import is_stock
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.runs import Run, RunFolder, Vocabulary
 from keras_transformer.text.tokenizer import Tokenizer
@@ -38,8 +39,9 @@ def export(
             as a language model, from ids alone, to logits or probabilities.
         tokenizer: For the sources and, without `target_tokenizer`, for the targets.
         target_tokenizer: For a model whose targets have a vocabulary of their own.
-        prose: Whether the model translates sentences, so that texts are split, and their numbers
-            and tags kept. By default, the tokenizers' facts decide.
+        prose: True if the model translates sentences: texts are then split, and their numbers and
+            tags kept. By default, a text reaches it untouched, unless its tokenizer is that of a
+            run or a published model that translates.
     """
     save(Run(model, Vocabulary(tokenizer, target_tokenizer)), Path(path), prose)
 
@@ -64,6 +66,10 @@ def save(run: Run, path: Path, prose: bool | None = None) -> None:
     require_unused(path)
     run = Run(in_float32(run.model), run.vocabulary)
     graph = graph_of(run, prose)
+    if graph.kind == "translator":
+        folding.require_same_logits(graph.model)
+    if prose is not None:  # so that the parts, exported again, give the same
+        run = Run(run.model, run.vocabulary.with_facts(prose=bool(prose)))
     # Only what the functions read is tracked, so no optimiser state or second copy is stored.
     root = tf.Module()
     root.weights = {name: w.value for name, w in contents.named_weights(run.model).items()}
@@ -107,6 +113,8 @@ def in_float32(model: keras.Model) -> keras.Model:
     """A float32 copy of one of our models in half precision, which is slow on a CPU."""
     checks.require_tensorflow()
     if not isinstance(model, TranslationModel) or model.compute_dtype == "float32":
+        return model
+    if not is_stock(model):  # its config would not rebuild a user's parts
         return model
     copy = type(model).from_config({**model.get_config(), "dtype": "float32"})
     copy.set_weights(model.get_weights())

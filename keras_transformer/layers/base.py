@@ -15,9 +15,10 @@ from keras_transformer.layers.kernels.recompute import is_recomputing, recompute
 from keras_transformer.layers.masks import as_mask
 from keras_transformer.layers.recording import is_recording
 from keras_transformer.layers.wiring import Masked, find_masks
+from keras_transformer.refusals import GivesWarnings
 
 
-class Composite(keras.layers.Layer):
+class Composite(GivesWarnings, keras.layers.Layer):
     """A layer or model that is made of other layers, and hands masks on."""
 
     def __init__(self, **kwargs: Any) -> None:

@@ -6,15 +6,19 @@ import keras
 from keras import ops
 
 from keras_transformer._common import Tensor, check_positive, register
-from keras_transformer.backends import checked, dtype_of
-from keras_transformer.layers.kernels.linear import per_token, restart_lora
+from keras_transformer.backends import dtype_of
+from keras_transformer.labels import note_padding, over_vocabulary
+from keras_transformer.layers import parts
+from keras_transformer.layers.kernels.linear import check_convertible, per_token
+from keras_transformer.layers.kernels.lora import StoresLora
 from keras_transformer.layers.kernels.recompute import NotRecomputed
+from keras_transformer.refusals import GivesWarnings, checked
 
 _FIRST_ROUNDED_ID = {"bfloat16": 2**8, "float16": 2**11}
 
 
 @register
-class TokenEmbedding(NotRecomputed, keras.layers.Embedding):
+class TokenEmbedding(NotRecomputed, GivesWarnings, StoresLora, keras.layers.Embedding):
     """Turns ids `(B, T)` into vectors `(B, T, D)` scaled by `sqrt(D)`, and masks the padding.
 
     Args:
@@ -55,7 +59,10 @@ class TokenEmbedding(NotRecomputed, keras.layers.Embedding):
         return self._rows(ids) * self.hidden_dim**0.5 if self.scale else self._rows(ids)
 
     def logits(self, vectors: Tensor) -> Tensor:
-        """Score every id with the same matrix: `(..., D)` to `(..., V)`."""
+        """Score every id with the same matrix: `(..., D)` to `(..., V)`.
+
+        The logits tell our loss and metrics that a label of `pad_id` does not count.
+        """
         if vectors.shape[-1] != self.hidden_dim:
             raise ValueError(
                 f"`vectors` has width {vectors.shape[-1]}, but the embeddings have "
@@ -74,7 +81,10 @@ class TokenEmbedding(NotRecomputed, keras.layers.Embedding):
     ) -> Tensor:
         if vectors is not None:
             kernel = ops.transpose(ops.cast(self.matrix(), self.compute_dtype))
-            return per_token(lambda x: ops.matmul(x, kernel), ops.cast(vectors, kernel.dtype))
+            logits = per_token(lambda x: ops.matmul(x, kernel), ops.cast(vectors, kernel.dtype))
+            return over_vocabulary(logits, mask, self.pad_id)
+        if self.pad_id is not None:
+            note_padding(ids)
         limit, cause = self._id_limit(dtype_of(ids))
         ids = ops.cast(ids, "int32")
         found = self.lookup(ops.clip(ids, 0, self.vocabulary_size - 1))
@@ -86,9 +96,8 @@ class TokenEmbedding(NotRecomputed, keras.layers.Embedding):
 
     def _id_limit(self, dtype: str) -> tuple[int, str]:
         if _FIRST_ROUNDED_ID.get(dtype, self.vocabulary_size) < self.vocabulary_size:
-            return _FIRST_ROUNDED_ID[
-                dtype
-            ], f"{dtype} rounds larger ones, so pass them as integers."
+            cause = f"{dtype} rounds larger ones, so pass them as integers."
+            return _FIRST_ROUNDED_ID[dtype], cause
         return self.vocabulary_size, "Give it the `vocabulary_size` of the tokenizer."
 
     def _rows(self, ids: Tensor) -> Tensor:
@@ -110,12 +119,15 @@ class TokenEmbedding(NotRecomputed, keras.layers.Embedding):
         return super().quantize(mode, type_check=False, config=config)  # Keras skips subclasses
 
     def quantized_call(self, *args: Any, **kwargs: Any) -> Tensor:
+        check_convertible(self, onnx=["int8"], litert=["int8"])
         return self.call(*args, **kwargs)
 
-    def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(store)
-        if self.lora_enabled:
-            restart_lora(self.lora_embeddings_a)
+    def enable_lora(self, *args: Any, **kwargs: Any) -> None:
+        super().enable_lora(*args, **kwargs)
+        parts.renew_models_of(self)
+
+    def lora_factors(self) -> tuple[keras.Variable, keras.Variable]:
+        return self.lora_embeddings_a, self.lora_embeddings_b
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

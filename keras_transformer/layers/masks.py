@@ -7,7 +7,8 @@ import keras
 from keras import ops
 
 from keras_transformer._common import Tensor
-from keras_transformer.backends import checked, dtype_of
+from keras_transformer.backends import dtype_of
+from keras_transformer.refusals import checked
 
 
 class Tokens(NamedTuple):

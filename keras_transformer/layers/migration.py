@@ -1,10 +1,12 @@
-"""Turns the config of a layer or model that release 0.1.0 stored into today's.
+"""Turns the config of a layer or model that an earlier release stored into today's.
 
 A stored model answers as it did, since it was trained that way. So where a config lacks one of
 these keys, it gets the value that stands for the old behaviour.
 """
 
-from typing import Any
+from typing import Any, TypeVar
+
+Model = TypeVar("Model")
 
 _POSITIONS = {"count_padding": True}  # positions were counted from a row's first place
 _WIRING = {"check_mask": False}  # a mask that Keras dropped stayed lost
@@ -31,3 +33,13 @@ def upgrade(cls: type, config: dict[str, Any]) -> dict[str, Any]:
     # Every stored config has a name and a dtype. One without is a caller's own, or a subclass's.
     was_stored = {"name", "dtype"} <= config.keys()
     return keys_for(cls) | config if was_stored else config
+
+
+def construct(cls: type[Model], config: dict[str, Any]) -> Model:
+    """`cls(**config)`, also for a model that pads with its end id, which is now refused."""
+    end_id = config.get("end_id", 3)
+    if end_id is None or end_id != config.get("pad_id", 0):
+        return cls(**config)
+    model: Any = cls(**config | {"end_id": int(not end_id)})
+    model.end_id = end_id
+    return model

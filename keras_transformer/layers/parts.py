@@ -4,6 +4,7 @@ Keras stores a layer's config, but not what was later done to its parts. `descri
 carry that through a `.keras` file.
 """
 
+import gc
 from collections.abc import Iterator
 from typing import Any
 
@@ -27,10 +28,23 @@ def named_parts(layer: keras.Layer, prefix: str = "") -> Iterator[tuple[str, ker
     yield prefix, layer
 
 
+def is_stock(layer: keras.Layer) -> bool:
+    """Whether all of a layer's parts are of our own classes, so that their arithmetic is known.
+
+    An activation may be any layer.
+    """
+    return all(
+        type(part).__module__.startswith("keras_transformer.") or "activation." in path
+        for path, part in named_parts(layer)
+        if part is not layer
+    )
+
+
 def quantize(layer: keras.Layer, mode: str | None, config: Any) -> None:
     for _, part in named_parts(layer):
         if isinstance(part, _QUANTIZABLE) and not part.quantization_mode:
             part.quantize(mode, config=config)
+    renew_models_of(layer)
 
 
 def enable_lora(layer: keras.Layer, rank: int, **options: Any) -> None:
@@ -47,6 +61,22 @@ def enable_lora(layer: keras.Layer, rank: int, **options: Any) -> None:
         weight.trainable = False
     for projection in projections:
         projection.enable_lora(rank, **options)
+    renew_models_of(layer)
+
+
+def renew_models_of(layer: keras.Layer) -> None:
+    """After a layer has got new variables, let each model that holds it use those.
+
+    Keras would go on with the steps that it has traced, and the optimiser that it has built, for
+    the old ones. A layer does not know its models, so this looks through all objects.
+    """
+    own = set(map(id, layer.weights))
+    for model in [x for x in gc.get_objects() if issubclass(type(x), keras.Model)]:
+        if not (vars(model).get("built") and own.intersection(map(id, model.weights))):
+            continue
+        model.train_function = model.test_function = model.predict_function = None
+        if model.compiled and model.optimizer is not None and model.optimizer.built:
+            model.optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
 
 
 def describe(layer: keras.Layer) -> dict[str, Any]:

@@ -8,10 +8,11 @@ import numpy as np
 from keras import ops
 
 from keras_transformer._common import Shape, Tensor, check_positive, check_sequence, register
-from keras_transformer.backends import checked, wide_dtype
+from keras_transformer.backends import wide_dtype
 from keras_transformer.layers.base import MaskReader
 from keras_transformer.layers.masks import Tokens, all_of, as_mask, count_positions
 from keras_transformer.layers.wiring import Masked
+from keras_transformer.refusals import checked
 
 
 @register

@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_transformer import backends, internals, replicas
 from keras_transformer._common import Tensor
+from keras_transformer.labels import within_classes
 from keras_transformer.layers.base import Composite
 from keras_transformer.layers.kernels.recompute import NotRecomputed
 from keras_transformer.layers.masks import all_of
@@ -76,8 +77,8 @@ class FitsTokens(NotRecomputed, Composite, keras.Model):
         sample_weight: Tensor = None,
         training: bool = True,
     ) -> Tensor:
-        y, y_pred, real = self._without_padding(x, y, y_pred, _ignored_classes(self.loss))
-        loss = super().compute_loss(x, y, y_pred, sample_weight, training)
+        y, y_pred, real, flaw = self._without_padding(x, y, y_pred, _ignored_classes(self.loss))
+        loss = super().compute_loss(x, y, y_pred, sample_weight, training) + flaw
         tokens = 1.0 if real is None else replicas.mean(ops.sum(ops.cast(real, "float32")))
         self._token_loss.update_state(loss * replicas.count(), tokens)  # Keras divided by them
         return loss
@@ -85,26 +86,30 @@ class FitsTokens(NotRecomputed, Composite, keras.Model):
     def compute_metrics(
         self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
     ) -> dict[str, Tensor]:
-        y, y_pred, _ = self._without_padding(x, y, y_pred, [])
+        y, y_pred, *_ = self._without_padding(x, y, y_pred, None)
         return super().compute_metrics(x, y, y_pred, sample_weight)
 
     def _without_padding(
-        self, x: Any, labels: Any, logits: Any, ignored: list[int]
-    ) -> tuple[Any, Any, Tensor | None]:
-        """The labels and the logits, both with a mask of the labels that count; and that mask."""
-        if labels is None or keras.tree.is_nested(labels) or keras.tree.is_nested(logits):
-            return labels, logits, None
-        if len(logits.shape) != 3:  # a subclass that predicts something else
-            return labels, logits, None
+        self, x: Any, labels: Any, logits: Any, ignored: list[int] | None
+    ) -> tuple[Any, Any, Tensor | None, Tensor]:
+        """Labels and logits that carry a mask of what counts; that mask; and a `Labelled.flaw`.
+
+        `ignored` are the loss's own classes to leave out, and None for the metrics.
+        """
+        nested = keras.tree.is_nested(labels) or keras.tree.is_nested(logits)
+        if labels is None or nested or len(logits.shape) != 3:  # a subclass's own predictions
+            return labels, logits, None, 0.0
+        real, flaw = all_of(ops.ones_like(logits[..., 0], "bool"), self.target_mask(x)), 0.0
+        if len(labels.shape) == 2 or labels.shape[-1] == 1:  # not one-hot
+            ids, classes = ops.reshape(labels, ops.shape(real)), logits.shape[-1]
+            rules = [ops.not_equal(ids, id_) for id_ in {self.pad_id, *(ignored or ())} - {None}]
+            real = all_of(real, ids >= 0, *rules)
+            if ignored is not None:
+                real, flaw = within_classes(ids, real, classes)
+            real &= ids < classes
+            labels = ops.clip(labels, 0, classes - 1)  # Keras's losses look at masked ones too
         labels = ops.copy(labels)  # the caller's own must not gain a mask
-        if len(labels.shape) == 2 or labels.shape[-1] == 1:
-            ids = labels if len(labels.shape) == 2 else labels[..., 0]
-            rules = [ops.not_equal(ids, id_) for id_ in {self.pad_id, *ignored} - {None}]
-        else:  # one-hot labels
-            rules = []
-        real = all_of(self.target_mask(x), *rules)
-        real = ops.ones_like(logits[..., 0], "bool") if real is None else real
-        return internals.with_mask(labels, real), internals.with_mask(logits, real), real
+        return internals.with_mask(labels, real), internals.with_mask(logits, real), real, flaw
 
     @property
     def metrics(self) -> list[keras.Metric]:

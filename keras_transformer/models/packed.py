@@ -12,7 +12,11 @@ def unpack(
     batch: Mapping[str, Any], prefix: str, positions: str | None = None
 ) -> tuple[Tensor, Tokens]:
     """The ids of one side, and where they stand. Segments count from 1, and 0 is padding."""
-    needed = [f"{prefix}ids", f"{prefix}segments"]
+    # A stored Functional model may hand ours the ids without "packed_" in their name.
+    needed = [
+        f"{prefix}ids" if f"{prefix}ids" in batch else f"packed_{prefix}ids",
+        f"{prefix}segments",
+    ]
     if not all(key in batch for key in needed):
         form = "`(source_ids, target_ids)`" if prefix else "ids"
         raise ValueError(

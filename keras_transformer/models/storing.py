@@ -42,7 +42,7 @@ class Storable(keras.Model):
                 *_named_parameters(cls.__init__)
             }:
                 config.pop(name, None)
-        model = cls(**config)
+        model = migration.construct(cls, config)
         parts.restore(model, changes)
         return model
 

@@ -6,6 +6,7 @@ import keras
 from keras import ops
 
 from keras_transformer._common import Shape, Tensor, check_choice
+from keras_transformer.labels import over_vocabulary
 from keras_transformer.layers.embedding import TokenEmbedding
 from keras_transformer.layers.kernels.linear import per_token, sibling_initializer
 from keras_transformer.models.fitting import FitsTokens
@@ -54,7 +55,7 @@ class TokenModel(FitsTokens, Storable):
         self, inputs: Any, training: bool | None = None, return_attention_scores: bool = False
     ) -> Any:
         outputs, weights = self.decoder_outputs(inputs, return_attention_scores)
-        logits = self._logits(outputs)
+        logits = over_vocabulary(self._logits(outputs), self.target_mask(inputs), self.pad_id)
         return (logits, weights) if return_attention_scores else logits
 
     def decoder_outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
@@ -125,6 +126,11 @@ class TokenModel(FitsTokens, Storable):
             raise ValueError(
                 f"The pad, start and end ids {ids} must lie within the vocabulary, which has "
                 f"{size} ids."
+            )
+        if self.end_id is not None and self.end_id == self.pad_id:
+            raise ValueError(
+                f"`pad_id` and `end_id` are both {self.end_id}. Padding is not learned, so the "
+                "model would never end a text. Pad with an id that no text holds."
             )
 
     def input_signature(self) -> Any:

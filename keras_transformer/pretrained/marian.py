@@ -37,7 +37,7 @@ _PUNCTUATION = dict(zip("’“”《》「」、∶━〈〉【】", '\'"""""",
 def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
     source, target = (_renumbered(checkpoint, name) for name in ("source.spm", "target.spm"))
     _read_punctuation_as_in_training(source)
-    facts = Facts(pairs_are_prose=True)  # whatever the prefix, since Marian has no other task
+    facts = Facts(prose=True)  # whatever the prefix, since Marian has no other task
     return Vocabulary(
         Tokenizer(source.SerializeToString(), task_prefix=task_prefix, facts=facts),
         Tokenizer(target.SerializeToString()),

@@ -14,7 +14,6 @@ from keras_transformer.layers.positions import RelativeBias
 from keras_transformer.models import Transformer
 from keras_transformer.pretrained.checkpoint import Checkpoint
 from keras_transformer.runs import Vocabulary
-from keras_transformer.text.facts import Facts
 from keras_transformer.text.tokenizer import Tokenizer
 
 _TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh")
@@ -41,8 +40,7 @@ REQUIRED_TENSORS = ()
 
 
 def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
-    tokenizer = Tokenizer.load(checkpoint.file("spiece.model"), task_prefix=task_prefix)
-    return Vocabulary(tokenizer.replace(facts=Facts(needs_prefix=True)))
+    return Vocabulary(Tokenizer.load(checkpoint.file("spiece.model"), task_prefix=task_prefix))
 
 
 def build(checkpoint: Checkpoint) -> Transformer:

@@ -6,7 +6,7 @@ import pydantic
 
 from keras_transformer.runs.settings import Settings
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class _Strict(pydantic.BaseModel, frozen=True, extra="forbid"):

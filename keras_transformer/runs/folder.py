@@ -127,7 +127,8 @@ class RunFolder:
                 fault = "is not the tokenizer that this run has" if name in found else "is missing"
                 raise InputError(f"{self.path / name} {fault}. {self._spares.advice(name)}")
         migration.check_tokenizers(config, folder, self.saved_models)
-        return Vocabulary.load(folder, config.task_prefix, self._spares.advice)
+        vocabulary = Vocabulary.load(folder, config.task_prefix, self._spares.advice)
+        return migration.upgrade_vocabulary(vocabulary, config)
 
     def read_history(self) -> dict[str, list[float]]:
         """Each column of history.csv. The checkpoints make up for rows that it has lost."""

@@ -1,7 +1,8 @@
-"""Turns what format 1 stored into today's, as it is read. No other module knows of that format.
+"""Turns what an older format of a run stored into today's, as it is read.
 
 Format 1 kept variables in the order of their creation, had no digests of its tokenizers, and did
-not record its preset. Reading changes no file: a run that goes on writes today's format.
+not record its preset. Format 2 had no setting `prose`, and took a model for prose unless something
+spoke against it. Reading changes no file: a run that goes on writes today's format.
 """
 
 import hashlib
@@ -20,6 +21,7 @@ from keras_transformer.runs.checkpoints import Arrays
 from keras_transformer.runs.config import FORMAT_VERSION, Config, TrainedConfig
 from keras_transformer.runs.settings import MODELS, defaults
 from keras_transformer.runs.vocabulary import Vocabulary, tokenizer_digests
+from keras_transformer.text.facts import declared_prose
 
 _RECIPE_KEYS = """epochs max_steps seed vocabulary_size target_vocabulary_size max_length
     batch_tokens micro_batch_tokens optimizer schedule learning_rate warmup_steps weight_decay
@@ -36,6 +38,9 @@ _SEED = "seed_generator_state"
 
 
 def upgrade_config(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
+    if stored["format_version"] == 2:
+        added = {"settings": {"prose": None} | stored["settings"]} if "settings" in stored else {}
+        return stored | added | {"format_version": FORMAT_VERSION}
     if stored["format_version"] != 1:
         return stored
     config = stored | {"format_version": FORMAT_VERSION, "first_format_version": 1}
@@ -59,6 +64,14 @@ def check_tokenizers(config: Config, folder: Path, saved_models: Path) -> None:
             f"{folder / min(others)} is not the tokenizer that this run was exported with. Put the "
             "run's own back. Without it, start again in a new folder."
         )
+
+
+def upgrade_vocabulary(vocabulary: Vocabulary, config: Config) -> Vocabulary:
+    """A run of format 1 stored no decision on prose. One of format 2 has it in its tokenizer."""
+    source = vocabulary.tokenizer
+    if config.first_format_version != 1 or source.facts.prose is not None:
+        return vocabulary
+    return vocabulary.with_facts(prose=bool(declared_prose(source) or not source.task_prefix))
 
 
 def splits_by_source(config: Config) -> bool:

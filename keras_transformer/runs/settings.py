@@ -36,7 +36,7 @@ def _two_codes(languages: str) -> str:
 class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     """How to train; docs/settings.md explains each setting.
 
-    A run in format 1 gets the default of a setting that it lacks, so that must change nothing.
+    An older run gets the default of a setting that it lacks, so that must change nothing.
     """
 
     epochs: PositiveInt = 8
@@ -46,6 +46,7 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     target_vocabulary_size: _VocabularySize | None = None
     max_length: Annotated[int, Field(ge=2, le=4096)] = 256
     languages: Annotated[str, pydantic.AfterValidator(_two_codes)] | None = None
+    prose: bool | None = None
     deduplicate: bool = False
     drop_copies: bool = False
     drop_unequal: bool = False

@@ -1,10 +1,11 @@
 """A run's tokenizers and shortlist, and their files."""
 
+import dataclasses
 import hashlib
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -27,6 +28,11 @@ class Vocabulary(NamedTuple):
     @property
     def tokenizers(self) -> tuple[Tokenizer, Tokenizer]:
         return self.tokenizer, self.target_tokenizer or self.tokenizer
+
+    def with_facts(self, **changes: Any) -> Self:
+        """The source's tokenizer holds what is known of the model's task."""
+        facts = dataclasses.replace(self.tokenizer.facts, **changes)
+        return self._replace(tokenizer=self.tokenizer.replace(facts=facts))
 
     @classmethod
     def load(cls, folder: Path, task_prefix: str, advice: Callable[[str], str]) -> Self:

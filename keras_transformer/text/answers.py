@@ -6,9 +6,10 @@ from typing import NamedTuple, Protocol
 
 import tensorflow as tf
 
+from keras_transformer.text.pieces import normalize
 from keras_transformer.text.required import Required
-from keras_transformer.text.tokenizer import normalize
-from keras_transformer.text.vectors import count_by, join_by, matches, occurrence, places
+from keras_transformer.text.sentences import NEEDS_NO_SPACE, split_sentences
+from keras_transformer.text.vectors import count_by, following, join_by, matches, occurrence, places
 
 
 class Sentences(NamedTuple):
@@ -36,11 +37,41 @@ class Handling(Protocol):
 
 
 def as_they_are(texts: tf.Tensor, prefixes: tf.Tensor, translate: Translate) -> Found:
-    """The handling for any task but prose: each text is one sentence, and blank stays blank."""
-    rows = places(~matches(normalize(texts), r"[\p{Z}\x{feff}]*") | (prefixes != ""))
+    """Each text reaches the model whole, and a blank one gets a blank answer."""
+    rows = places(_has_text(texts) | (prefixes != ""))
     found = translate(Sentences(tf.gather(texts, rows), tf.gather(prefixes, rows), None, rows))
     translations, scores, truncated = combine(found, rows, tf.size(texts))
     return Found(join_by(translations, rows, tf.size(texts)), scores, truncated)
+
+
+def by_sentences(texts: tf.Tensor, prefixes: tf.Tensor, translate: Translate) -> Found:
+    """As `as_they_are`, but a text of several sentences, with no prefix, is answered by parts.
+
+    Each sentence reaches the model untouched, and what lay between them comes back as typed.
+    """
+    count = tf.size(texts)
+    parts, is_sentence, rows = split_sentences(texts)
+    is_split = (count_by(is_sentence, rows, count) > 1) & (prefixes == "")
+    whole, kept = (
+        places(~is_split & (_has_text(texts) | (prefixes != ""))),
+        places(tf.gather(is_split, rows)),
+    )
+    parts = tf.concat([tf.gather(texts, whole), tf.gather(parts, kept)], 0)
+    rows = tf.concat([whole, tf.gather(rows, kept)], 0)
+    asked = places(tf.concat([whole >= 0, tf.gather(is_sentence, kept)], 0))
+    owners = tf.gather(rows, asked)
+    found = translate(Sentences(tf.gather(parts, asked), tf.gather(prefixes, owners), None, owners))
+    answers, scores, truncated = combine(found, owners, count)
+    # Where the source's script needs no space between two sentences, the answer's may.
+    touches = (following(asked, -1) == asked + 1) & (following(owners, -1) == owners)
+    answers += tf.where(touches[:, None] & ~matches(answers, NEEDS_NO_SPACE), " ", "")
+    parts = tf.tile(parts[:, None], [1, tf.shape(answers)[1]])
+    parts = tf.tensor_scatter_nd_update(parts, asked[:, None], answers)
+    return Found(join_by(parts, rows, count), scores, truncated)
+
+
+def _has_text(texts: tf.Tensor) -> tf.Tensor:
+    return ~matches(normalize(texts), r"[\p{Z}\x{feff}]*")
 
 
 def combine(found: Found, rows: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, ...]:

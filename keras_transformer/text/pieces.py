@@ -11,13 +11,13 @@ import tensorflow_text
 from keras_transformer.errors import InputError
 
 # Every character that Python or a terminal would take for the end of a line, and NUL.
-_LINE_BREAKS = r"[\x{0}\n\x{b}\f\r\x{1c}-\x{1e}\x{85}\x{2028}\x{2029}]"
+_LINE_BREAKS = r"\x{0}\n\x{b}\f\r\x{1c}-\x{1e}\x{85}\x{2028}\x{2029}"
 
 
-def normalize(texts: tf.Tensor) -> tf.Tensor:
-    """Valid UTF-8 in composed form (NFC), on one line. Nothing else is rewritten."""
+def normalize(texts: tf.Tensor, spaces: str = rf"{_LINE_BREAKS}\t") -> tf.Tensor:
+    """Valid UTF-8 in composed form (NFC), with a space for each of `spaces`."""
     texts = tensorflow_text.normalize_utf8(_valid(texts), "NFC")
-    return tf.strings.regex_replace(texts, rf"{_LINE_BREAKS}|\t", " ")
+    return tf.strings.regex_replace(texts, f"[{spaces}]", " ")
 
 
 def _valid(texts: tf.Tensor) -> tf.Tensor:
@@ -48,11 +48,15 @@ class Pieces(Protocol):
 
 
 class SentencePieces(tf.Module):
-    """A SentencePiece model, which reads and writes one line of text."""
+    """A SentencePiece model. A line break or a tab that it would not give back becomes a space.
 
-    def __init__(self, model: bytes) -> None:
+    Args:
+        one_line: They all do, whatever the model.
+    """
+
+    def __init__(self, model: bytes, one_line: bool = False) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.one_line = model, one_line
         self._processor = pieces = sentencepiece.SentencePieceProcessor(model_proto=model)
         self.size: int = pieces.get_piece_size()
         if not self.size:
@@ -67,16 +71,27 @@ class SentencePieces(tf.Module):
                 "This SentencePiece model has no pad id or no end id. Train it with `pad_id=0, "
                 "unk_id=1, bos_id=2, eos_id=3`, or use `Tokenizer.train`."
             )
+        self._is_lossless = not one_line and "▁▁" in pieces.normalize("a  b")
+        has_pieces = [mark for mark in "\n\t" if pieces.piece_to_id(mark) != self.unknown_id]
+        kept = "" if one_line else "\n\t" if self._is_lossless else has_pieces
+        self.layout = "".join(x for x in kept if x in pieces.decode(pieces.encode(f"a{x}b")))
+        self._breaks = r"\x{0}" if "\n" in self.layout else _LINE_BREAKS
+        self._spaces = self._breaks + ("" if "\t" in self.layout else r"\t")
         # TensorFlow's loader gives the vocabularies of one SavedModel one resource for each name.
         name = f"pieces_{hashlib.sha256(model).hexdigest()[:16]}"
         self._ops = tensorflow_text.SentencepieceTokenizer(model, name=name)
 
     def split(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        return self._ops.tokenize(normalize(texts))
+        return self._ops.tokenize(normalize(texts, self._spaces))
 
     def join(self, ids: tf.RaggedTensor) -> tf.Tensor:
-        texts = tf.strings.regex_replace(self._ops.detokenize(ids), _LINE_BREAKS, " ")
-        return tf.strings.strip(texts)
+        if not self._is_lossless:
+            texts = self._ops.detokenize(ids)
+            return tf.strings.strip(tf.strings.regex_replace(texts, f"[{self._breaks}]", " "))
+        # The op would drop every space that begins a text, and not just the one that `split` added.
+        texts = _valid(tf.strings.reduce_join(tf.gather(self.spellings(), ids), axis=1))
+        adds_space = self._processor.normalize("a") != "a"
+        return tf.strings.regex_replace(texts, "^ ", "") if adds_space else texts
 
     def names(self) -> list[str]:
         return list(self._processor.id_to_piece(list(range(self.size))))

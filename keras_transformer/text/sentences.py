@@ -95,6 +95,11 @@ def split_sentences(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     return joined_segments(*cut_sentences(texts))
 
 
+def sentence_counts(texts: tf.Tensor) -> tf.Tensor:
+    _, is_sentence, rows = split_sentences(texts)
+    return count_by(is_sentence, rows, tf.size(texts))
+
+
 def joined_segments(tokens: Tokens, cuts: Cuts) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
     segments = cuts.segments()
     rows = tf.math.segment_max(tokens.row, segments)

@@ -13,6 +13,7 @@ import numpy as np
 import tensorflow as tf
 from google.protobuf.message import DecodeError
 
+from keras_transformer import internals
 from keras_transformer._common import register
 from keras_transformer.errors import InputError
 from keras_transformer.text import vocabulary_file
@@ -64,7 +65,11 @@ class Tokenizer(keras.layers.Layer):
 
     @classmethod
     def train(cls, texts: Iterable[str], vocabulary_size: int = 8000) -> "Tokenizer":
-        """Learn byte-pair pieces. A small corpus may give fewer than `vocabulary_size`."""
+        """Learn byte-pair pieces. A small corpus may give fewer than `vocabulary_size`.
+
+        Line breaks, tabs and indents come back as typed if the texts hold them. Otherwise each
+        run of them is read as one space.
+        """
         texts = list(each_text(texts))
         return record_texts(texts, cls(vocabulary_file.learn(texts, vocabulary_size)))
 
@@ -110,6 +115,11 @@ class Tokenizer(keras.layers.Layer):
     def separates_words(self) -> bool:
         """Whether a word's first piece brings its space, so that one at a text's end has no id."""
         return not isinstance(self.pieces, KerasWords) or bool(self.pieces.separator)
+
+    @property
+    def layout(self) -> str:
+        """The white space, other than spaces, that has ids of its own."""
+        return self.pieces.layout if isinstance(self.pieces, SentencePieces) else ""
 
     @property
     def model(self) -> bytes:
@@ -203,6 +213,11 @@ class Tokenizer(keras.layers.Layer):
         return self.call(texts)
 
     def call(self, texts: Any) -> tf.Tensor:
+        if not tf.executing_eagerly() and (format := internals.converter()):
+            raise InputError(
+                f'A tokenizer has TensorFlow\'s string ops, which the format "{format}" lacks. '
+                "Export a SavedModel, or a model from ids with `tokenizer.save` beside it."
+            )
         if not tf.is_tensor(texts):
             texts = texts if isinstance(texts, str | bytes) else list(each_text(_column(texts)))
             texts = tf.constant(texts, tf.string)
@@ -229,15 +244,20 @@ class Tokenizer(keras.layers.Layer):
             "model": pieces.get_config()
             if isinstance(pieces, KerasWords)
             else base64.b64encode(self.model).decode(),
+            "one_line": isinstance(pieces, SentencePieces) and pieces.one_line,
             "task_prefix": self.task_prefix,
             "facts": dataclasses.asdict(self.facts),
         }
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        model = config["model"]
-        model = base64.b64decode(model) if isinstance(model, str) else KerasWords.from_config(model)
-        return cls(**{**config, "model": model, "facts": Facts(**config["facts"])})
+        config = dict(config)
+        model, one_line = config.pop("model"), config.pop("one_line", True)  # as 0.2.0 read all
+        if isinstance(model, str):
+            model = SentencePieces(base64.b64decode(model), one_line)
+        else:
+            model = KerasWords.from_config(model)
+        return cls(model, facts=Facts.from_stored(config.pop("facts")), **config)
 
 
 def _open(model: object) -> tuple[Pieces, str, Facts]:
@@ -251,7 +271,7 @@ def _open(model: object) -> tuple[Pieces, str, Facts]:
         )
     try:
         model, notes = vocabulary_file.split_notes(model)
-        return SentencePieces(model), notes.pop("task_prefix", ""), Facts(**notes)
+        return SentencePieces(model), notes.pop("task_prefix", ""), Facts.from_stored(notes)
     except InputError:
         raise
     except (DecodeError, RuntimeError, OSError, ValueError, TypeError) as error:

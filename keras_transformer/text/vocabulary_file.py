@@ -4,7 +4,7 @@ import io
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import sentencepiece
@@ -17,9 +17,12 @@ _TRAINER_LINE_CHARACTERS = 1000  # SentencePiece skips lines of over 4,192 bytes
 _NOTES = "keras_transformer:"
 
 
-def learn(texts: Iterable[str], vocabulary_size: int) -> bytes:
-    """A model of byte-pair pieces."""
-    lines = list(_trainer_lines(texts))
+def learn(texts: Sequence[str], vocabulary_size: int) -> bytes:
+    """A model of byte-pair pieces, which keeps whatever layout the texts have."""
+    # A line break that only ends a text, as a file's lines have, is no layout.
+    layout = [mark for mark in "\n\t" if any(mark in text.rstrip() for text in texts)]
+    keeps_spaces = "\n" in layout or any(re.match(r"\t|  +\S", text) for text in texts)
+    lines = list(_trainer_lines(texts, "".join(layout)))
     if not lines:
         raise InputError("There is no text to learn a vocabulary from.")
     model = io.BytesIO()
@@ -33,6 +36,8 @@ def learn(texts: Iterable[str], vocabulary_size: int) -> bytes:
             byte_fallback=True,  # so that no character is unknown
             character_coverage=0.9999,
             normalization_rule_name="identity",  # the default rewrites "m²" and "…"
+            user_defined_symbols=layout,
+            remove_extra_whitespaces=not keeps_spaces,
             pad_id=0,
             unk_id=1,
             bos_id=2,
@@ -92,8 +97,9 @@ def split_notes(stored: bytes) -> tuple[bytes, dict[str, Any]]:
     return bytes(proto.SerializeToString()), dict(notes)
 
 
-def _trainer_lines(texts: Iterable[str]) -> Iterator[str]:
+def _trainer_lines(texts: Iterable[str], layout: str) -> Iterator[str]:
+    spaces = re.compile(rf"(?:\0|[^\S{layout}])+")
     for text in texts:
-        text = " ".join(unicodedata.normalize("NFC", text).replace("\0", " ").split())
+        text = spaces.sub(" ", unicodedata.normalize("NFC", text)).strip()
         for start in range(0, len(text), _TRAINER_LINE_CHARACTERS):
             yield text[start : start + _TRAINER_LINE_CHARACTERS]

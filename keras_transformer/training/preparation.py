@@ -19,17 +19,26 @@ from keras_transformer.progress import bar, notice
 from keras_transformer.runs import Run, Vocabulary
 from keras_transformer.runs.settings import Recipe, Settings
 from keras_transformer.text import vocabulary_file
-from keras_transformer.text.facts import record_pairs
+from keras_transformer.text.facts import declared_prose, facts_of_pairs, treatment
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training import growth
 from keras_transformer.training.cleaning import Split
 
 _MOST_PIECES, _BYTES_FOR_ALL_PIECES = 8000, 3_500_000
 _BEYOND_THE_ALPHABET = 1000  # the 256 bytes, the special ids, and some merges
+_NOT_PROSE = (
+    "The corpus names no two languages, so texts will reach the model untouched. If it translates, "
+    "give --prose, here or to `export`, to keep paragraphs, tags and placeholders."
+)
 
 
-def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Vocabulary:
-    """New tokenizers, or the parent's grown to spell this corpus; and a shortlist for it."""
+def learn_vocabulary(
+    corpus: Corpus, recipe: Recipe, parent: Run | None, languages: Sequence[str] | None = None
+) -> Vocabulary:
+    """New tokenizers, or the parent's grown to spell this corpus; and a shortlist for it.
+
+    `languages` are those that the corpus's files name.
+    """
     sources, targets = zip(*corpus.sample(), strict=True)
     if parent is not None:
         vocabulary = _grown(parent, corpus)
@@ -41,7 +50,10 @@ def learn_vocabulary(corpus: Corpus, recipe: Recipe, parent: Run | None) -> Voca
     else:
         texts = sources + targets
         vocabulary = Vocabulary(Tokenizer.train(texts, _vocabulary_size(recipe, texts)))
-    vocabulary = _with_facts(vocabulary, corpus, recipe, fine_tuning=parent is not None)
+    languages = recipe.languages.split(",") if recipe.languages else languages
+    vocabulary = _with_facts(vocabulary, corpus, recipe.prose, languages, parent is not None)
+    if recipe.prose is None and treatment(vocabulary.tokenizer) != "prose":
+        notice(_NOT_PROSE)
     source, target = vocabulary.tokenizers
     sizes = source.vocabulary_size, target.vocabulary_size
     pairs = zip(
@@ -88,21 +100,31 @@ def _grown(parent: Run, corpus: Corpus) -> Vocabulary:
 
 
 def _with_facts(
-    vocabulary: Vocabulary, corpus: Corpus, recipe: Recipe, fine_tuning: bool
+    vocabulary: Vocabulary,
+    corpus: Corpus,
+    prose: bool | None,
+    languages: Sequence[str] | None,
+    fine_tuning: bool,
 ) -> Vocabulary:
     source, target = vocabulary.tokenizers
     before, pairs = source.facts, corpus.pairs(corpus.choose(SAMPLE_PAIRS))
-    facts = record_pairs(pairs, source, target)[0].facts
-    if fine_tuning:  # a model does not forget the lengths that it knew, recorded or not
+    facts = facts_of_pairs(pairs, source, target)
+    if fine_tuning:  # a model does not forget the texts that it knew, recorded or not
+        shares = before.several_sentences, facts.several_sentences
         facts = dataclasses.replace(
             before,
             longest=before.longest and max(before.longest, facts.longest or 0),
             longest_output=max(before.longest_output or 0, facts.longest_output or 0),
-            pairs_are_prose=facts.pairs_are_prose,
+            several_sentences=None if None in shares else max(filter(None, shares), default=0.0),
+            prose=declared_prose(source),
         )
-    if recipe.languages:
-        first, second = recipe.languages.split(",")
-        facts = dataclasses.replace(facts, source_language=first, target_language=second)
+    if languages:
+        first, second = languages
+        facts = dataclasses.replace(
+            facts, source_language=first, target_language=second, prose=True
+        )
+    if prose is not None:
+        facts = dataclasses.replace(facts, prose=prose)
     separate = None if target is source else target.replace(facts=facts)
     return Vocabulary(source.replace(facts=facts), separate, vocabulary.lexicon)
 

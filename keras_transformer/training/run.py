@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.data.batches import Batches
+from keras_transformer.data.pairs import PairStream
 from keras_transformer.data.shards import Pair, Shards
 from keras_transformer.errors import InputError, TemporaryError
 from keras_transformer.exporting import saved_model
@@ -46,6 +47,7 @@ def train(
     preset: str | None = None,
     init_from: str | os.PathLike[str] | None = None,
     settings: dict[str, Any] | None = None,
+    prose: bool | None = None,
 ) -> None:
     """Do what `keras-transformer train` does: train a translator into the run folder `out`.
 
@@ -57,13 +59,17 @@ def train(
         preset: The model's shape and recipe; "tiny" by default.
         init_from: A run folder to fine-tune. It gives the shape and the vocabulary.
         settings: Changes to the preset, with the keys of docs/settings.md.
+        prose: The setting of that name: whether the model translates sentences. By default it does
+            if `pairs` come straight from a reader whose files name two languages, or if the model
+            to fine-tune translates.
     """
+    settings = (settings or {}) | ({} if prose is None else {"prose": prose})
     cluster, folder = find_cluster(), RunFolder(out)  # a cluster must be set up before any tensor
     parent_folder = None if init_from is None else RunFolder(init_from)
     parent = parent_folder.load() if parent_folder else None
     with _plain_failures(folder), folder.locked() if cluster.is_chief else nullcontext():
         resuming = folder.is_run
-        chosen = _choose_settings(folder, preset, settings or {}, parent)
+        chosen = _choose_settings(folder, preset, settings, parent)
         recipe, scratch = chosen.recipe, folder.path if cluster.is_chief else None
         by_source = folder.splits_by_source
         split = cleaning.split(pairs, validation_pairs, recipe, scratch, by_source=by_source)
@@ -75,14 +81,15 @@ def train(
             if _conclude(folder, chosen, cluster):
                 return
         else:
-            vocabulary = preparation.learn_vocabulary(split.corpus, recipe, parent)
+            languages = pairs.languages if isinstance(pairs, PairStream) else None
+            vocabulary = preparation.learn_vocabulary(split.corpus, recipe, parent, languages)
             chosen = chosen.filled({"vocabulary_size": vocabulary.tokenizer.vocabulary_size})
             preparation.require_memory(chosen, vocabulary)
 
         # This copy validates. The one that trains may be spread over devices.
         model = preparation.build_model(chosen, vocabulary, parent, "float32")
         shards = preparation.tokenize(split, vocabulary, model, recipe, scratch)
-        if not resuming and "max_length" not in (settings or {}):
+        if not resuming and "max_length" not in settings:
             shards.require_few_too_long()
         trainer, batches = make_trainer(chosen, vocabulary, parent, shards, cluster)
         validation = Validation(model, vocabulary, split.validation, recipe)

@@ -9,7 +9,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import contents
-from keras_transformer.text.facts import decide_prose
+from keras_transformer.text.facts import treatment
 from keras_transformer.text.pairs import sentence_pairs, whole_pairs
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.translation import loading
@@ -22,7 +22,7 @@ class PieceCounter:
         saved, vocabulary = loading.find(path), loading.load_vocabulary(path)
         self._tokenizer = vocabulary.tokenizers[1] if vocabulary else _only_tokenizer(path)
         if saved is None and vocabulary:
-            self._prose = decide_prose(*vocabulary.tokenizers)
+            self._prose = treatment(vocabulary.tokenizer) == "prose"
         else:
             self._prose = contents.read_description(loading.require(path)).prose is not False
 

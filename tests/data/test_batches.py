@@ -39,8 +39,11 @@ def pairs_in(dataset, tokenizer):
                 )
                 assert inputs["source_positions"][row, source].tolist() == list(range(source.sum()))
                 assert inputs["target_positions"][row, target].tolist() == list(range(target.sum()))
-                assert inputs["target_ids"][row, target].tolist() == [2, *labels[row, target][:-1]]
-                found.append((inputs["source_ids"][row, source], labels[row, target]))
+                assert inputs["packed_target_ids"][row, target].tolist() == [
+                    2,
+                    *labels[row, target][:-1],
+                ]
+                found.append((inputs["packed_source_ids"][row, source], labels[row, target]))
     return list(zip(*(tokenizer.decode(side) for side in zip(*found, strict=True)), strict=True))
 
 
@@ -143,7 +146,7 @@ def test_every_token_of_plain_texts_is_a_label_once_after_its_neighbour(tokenize
         expected += [steps[start : start + 30] for start in range(0, len(steps), 30)]
     found = []
     for inputs, labels in make_dataset(texts, tokenizer, max_length=30, packed=packed):
-        ids = (inputs["ids"] if packed else inputs).numpy()
+        ids = (inputs["packed_ids"] if packed else inputs).numpy()
         segments = inputs["segments"].numpy() if packed else (ids > 0).astype(int)
         for row, segment in {(row, segments[row, at]) for row, at in np.argwhere(segments)}:
             own = segments[row] == segment
@@ -172,7 +175,8 @@ def test_characters_with_no_start_or_end_word_are_packed_apart():
     tokenizer = Tokenizer.from_keras(layer)
     found = [
         tuple(
-            tokenizer.decode(x[row][inputs["segments"][row] == n]) for x in (inputs["ids"], labels)
+            tokenizer.decode(x[row][inputs["segments"][row] == n])
+            for x in (inputs["packed_ids"], labels)
         )
         for inputs, labels in make_dataset(["ab\nca", "cb", "ba"], tokenizer, max_length=4)
         for row in range(len(labels))
@@ -185,3 +189,44 @@ def test_targets_that_the_tokenizer_cannot_spell_are_refused(t5_like_tokenizer):
     make_dataset([("Öl {x}", "a dog")], t5_like_tokenizer)
     with pytest.raises(InputError, match="grow_vocabulary"):
         make_dataset([("a dog", "Öl {x}")], t5_like_tokenizer)
+
+
+def test_a_model_that_knows_no_segments_is_refused_packed_rows(tokenizer):
+    inputs = {name: keras.Input((None,), name=name) for name in ("source_ids", "target_ids")}
+    embedding = keras.layers.Embedding(tokenizer.vocabulary_size, 1)
+    model = keras.Model(inputs, keras.layers.Add()([*map(embedding, inputs.values())]))
+    model.compile("sgd", "mse")
+    with pytest.raises(ValueError, match="packed_source_ids"):
+        model.fit(make_dataset([("a dog", "hundo")], tokenizer), shuffle=False, verbose=0)
+
+
+@pytest.mark.parametrize("derive", [lambda x: x, lambda x: x.map(lambda *batch: batch).take(9)])
+def test_a_dataset_cannot_be_split_by_place(tokenizer, derive):
+    dataset = derive(make_dataset([("a dog", "hundo")], tokenizer))
+    assert len(list(dataset.take(1))) == 1
+    with pytest.raises(InputError, match="validation_split"):
+        dataset.skip(1)
+
+
+@pytest.mark.parametrize("paired", [True, False])
+def test_a_validation_split_shares_no_source_whatever_the_seed(tokenizer, unseen, paired):
+    examples = [example[:2] if paired else example[0] for example in unseen[:100] * 2]
+
+    def sources(dataset):
+        rows = (row for x, _ in dataset for row in keras.tree.flatten(x)[0].numpy())
+        return sorted(filter(None, map(tokenizer.decode, rows)))
+
+    training, validation, *again = (
+        sources(part)
+        for seed in (0, 1)
+        for part in make_dataset(examples, tokenizer, packed=False, seed=seed, validation_split=0.1)
+    )
+    assert sorted(training + validation) == sorted(example[0] for example in unseen[:100] * 2)
+    assert len(validation) == 20 and not set(training) & set(validation)
+    assert again == [training, validation]
+
+
+@pytest.mark.parametrize(("share", "count"), [(0, 9), (1, 9), (0.5, 1)])
+def test_a_split_that_would_leave_a_part_empty_is_refused(tokenizer, unseen, share, count):
+    with pytest.raises(InputError, match="`validation_split`"):
+        make_dataset([e[:2] for e in unseen[:count]] * 2, tokenizer, validation_split=share)

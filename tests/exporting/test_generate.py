@@ -78,6 +78,21 @@ def test_a_language_model_continues_a_text(tokenizer, tmp_path):
         Translator.load(tmp_path)
 
 
+@pytest.mark.slow
+def test_a_language_model_of_code_writes_its_layout():
+    code = "if ready:\n    go()\n\n\tstop()"
+    tokenizer = Tokenizer.train([code], 300)
+    model = LanguageModel(tokenizer.vocabulary_size, **SMALL | {"num_layers": 1}, dropout=0.0)
+    ids = np.array([[tokenizer.start_id, *tokenizer.encode(code)]])
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(0.02), loss, jit_compile=False)
+    for _ in range(120):
+        model.train_on_batch(ids[:, :-1], ids[:, 1:])
+    prompts = ["", "if", "if ", "if ready:\n", "if ready:\n  ", "if ready:\n    "]
+    written = sampler(graph_of_model(model, tokenizer))(prompts, **GREEDY | {"max_length": [30]})
+    assert [prompt + rest for prompt, rest in zip(prompts, written, strict=True)] == [code] * 6
+
+
 def test_characters_are_drawn_as_often_as_the_model_says():
     layer = keras.layers.TextVectorization(
         standardize=None, split="character", vocabulary=[*"ab \n"]

@@ -61,9 +61,7 @@ def test_the_tutorials_model_has_fixed_lengths_names_and_no_end_word_in_its_sour
     inputs = {"encoder_inputs": own.ids_input(6), "decoder_inputs": own.ids_input(6)}
     model = without_unknown(own.lively(keras.Model(inputs, own.wire(*inputs.values()))))
     source, target = words(6), words(7, start="start", end="end")
-    with pytest.raises(InputError, match="prose=True"):
-        export(model, source, tmp_path, target)
-    export(model, source, tmp_path, target, prose=False)
+    export(model, source, tmp_path, target)
     served(tmp_path, model)
     translator = Translator.load(tmp_path)
     assert translator.translate(TEXTS) == searched(model, source)

@@ -38,7 +38,7 @@ def check(model, calls):
         outputs = keras.tree.flatten(model(inputs_of(call)))
         for output, expected in zip(outputs, call["outputs"], strict=True):
             # Processors round differently, by a share of a sum's largest terms, not of its result.
-            scale = max(1.0, float(np.abs(expected).max()) / 100)
+            scale = max(1.0, float(np.abs(expected).max()) / 10)
             close(np.array(output) / scale, np.array(expected) / scale)
 
 

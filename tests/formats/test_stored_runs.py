@@ -14,7 +14,7 @@ from keras_transformer.exporting import saved_model
 from keras_transformer.models import Transformer
 from keras_transformer.runs import RunFolder, migration, names
 from keras_transformer.runs.settings import resolve
-from keras_transformer.text.facts import decide_prose
+from keras_transformer.text.facts import treatment
 from keras_transformer.translation.pieces import PieceCounter
 from tests.formats.archives import HERE, RELEASES, read_json
 from tests.helpers import close
@@ -136,7 +136,7 @@ def test_a_run_stopped_mid_epoch_ends_where_it_would_have(stored_runs, release, 
     inputs = source(np.array(SOURCES)), target(np.array(TARGETS))
     real = np.array(inputs[1]) > 0
     close(*(np.array(run.load().model(inputs))[real] for run in (stopped, finished)), 1e-3)
-    assert json.loads((stopped.path / "config.json").read_text())["format_version"] == 2
+    assert json.loads((stopped.path / "config.json").read_text())["format_version"] == 3
 
 
 @every_release
@@ -158,4 +158,4 @@ def test_a_run_that_fine_tunes_knows_its_parent(stored_runs, release, monkeypatc
 @every_release
 def test_a_stored_run_is_still_prose_though_it_names_no_languages(stored_runs):
     for name in ("adam-finished", "marian-imported"):
-        assert decide_prose(*RunFolder(stored_runs / name).read_vocabulary().tokenizers)
+        assert treatment(RunFolder(stored_runs / name).read_vocabulary().tokenizer) == "prose"

@@ -92,3 +92,44 @@ def test_a_transformer_from_ids_to_logits(tmp_path):
     model = Transformer(11, **SMALL | {"num_layers": 1})
     model.export(tmp_path / "model", verbose=False)
     close(saved_model(tmp_path / "model", (SOURCE, TARGET)), model((SOURCE, TARGET)))
+
+
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+@pytest.mark.usefixtures("no_collecting")
+@pytest.mark.parametrize(
+    ("mode", "format", "way"),
+    [("int8", "litert", "optimizations="), ("int4", "litert", "floats"), ("int4", "onnx", "int8")],
+)
+def test_a_quantised_model_that_a_format_cannot_run_is_refused(mode, format, way, tmp_path):
+    model = keras.Sequential([layers.TokenEmbedding(9, 8), layers.FeedForward(6)])
+    model(IDS[0])
+    model.quantize(mode)
+    with pytest.raises(ValueError, match=way):
+        model.export(str(tmp_path / FORMATS[format][0]), format, verbose=False)
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*quantiz")
+def test_the_ways_that_those_refusals_name_work(tmp_path):
+    import tensorflow as tf
+
+    ids = keras.Input((None,), dtype="int32")
+    model = keras.Model(ids, layers.FeedForward(256)(layers.TokenEmbedding(9, 64)(ids)))
+    expected, path = model(IDS[0]), tmp_path / "model.tflite"
+    model.export(str(path), "litert", verbose=False, optimizations=[tf.lite.Optimize.DEFAULT])
+    close(litert(path, IDS[0]), expected, 0.05)
+    assert path.stat().st_size < 2 * model.count_params()
+    model.quantize("int8")
+    check_export(model, "onnx", IDS, tmp_path)
+
+
+@pytest.mark.parametrize("format", ["onnx", "litert"])
+def test_a_tokenizer_is_refused_by_the_formats_that_lack_its_ops(format, tokenizer, tmp_path):
+    import tensorflow as tf
+
+    text = keras.Input((), dtype="string")
+    model = keras.Model(text, layers.TokenEmbedding(tokenizer.vocabulary_size, 4)(tokenizer(text)))
+    model(tf.constant(["a dog"]))
+    with pytest.raises(ValueError, match="Export a SavedModel, or a model from ids"):
+        model.export(str(tmp_path / FORMATS[format][0]), format, verbose=False)

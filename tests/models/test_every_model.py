@@ -50,8 +50,8 @@ def test_plain_fit_learns_and_is_compiled(make):
 def test_the_reported_loss_does_not_depend_on_the_batching():
     model = MODELS["transformer"]()
     model.compile("sgd", LabelSmoothingLoss(), metrics=[Perplexity()], run_eagerly=True)
-    logits = array(model((SOURCE, TARGET)))
-    expected = [float(LabelSmoothingLoss()(LABELS, logits)), float(Perplexity()(LABELS, logits))]
+    logits, measures = array(model((SOURCE, TARGET))), (LabelSmoothingLoss, Perplexity)
+    expected = [float(measure(ignore_class=0)(LABELS, logits)) for measure in measures]
     for batch_size in (1, 2):
         close(model.evaluate((SOURCE, TARGET), LABELS, batch_size=batch_size, verbose=0), expected)
 

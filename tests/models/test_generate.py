@@ -121,7 +121,7 @@ def test_frequencies_match_the_exact_distribution(constant, options):
 
 def test_a_seed_repeats_and_a_row_is_padded_after_its_end(constant):
     def draw(**options):
-        return array(generate(constant, [[2]] * 1000, max_length=20, top_k=3, **options))
+        return array(generate(constant, [[2]] * 1000, max_length=20, top_k=3, pad_id=0, **options))
 
     ids = draw(seed=1)
     assert (ids == draw(seed=1)).all() and (ids != draw(seed=2)).any() and (draw() != draw()).any()

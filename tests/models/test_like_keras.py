@@ -77,6 +77,41 @@ def test_lora_freezes_the_rest(make, x, tmp_path):
     close(reloaded(model, tmp_path)(x), model(x))
 
 
+def own_language_model():
+    ids, embedding = keras.Input((None,), dtype="int32"), layers.TokenEmbedding(11, 8)
+    decoder = layers.Decoder(1, 6, 2, name="decoder")
+    return keras.Model(ids, embedding.logits(decoder(embedding(ids))))
+
+
+@pytest.mark.thorough
+@pytest.mark.parametrize("make", [MODELS["language"][0], own_language_model], ids=["ours", "own"])
+def test_lora_after_fit_trains_the_adapters_alone(make):
+    model = make()
+    model.compile("adam", LabelSmoothingLoss(), jit_compile=keras.backend.backend() == "jax")
+    model.fit(TARGET, TARGET, verbose=0)
+    model.predict(TARGET, verbose=0)
+    adapted = model if isinstance(model, LanguageModel) else model.get_layer("decoder")
+    frozen = [(weight, array(weight)) for weight in adapted.weights]
+    adapted.enable_lora(2)
+    model.fit(TARGET, TARGET, verbose=0)
+    assert all(np.array_equal(array(weight), value) for weight, value in frozen)
+    assert all(array(w).any() for w in adapted.trainable_weights if w.name == "lora_kernel_b")
+    close(model.predict(TARGET, verbose=0), model(TARGET))
+
+
+@pytest.mark.parametrize("mode", ["int4", "int8"])
+@pytest.mark.usefixtures("no_collecting")
+def test_lora_on_quantised_weights_is_saved_unrounded(mode, tmp_path):
+    model = scramble(MODELS["language"][0]())
+    model.quantize(mode)
+    model.enable_lora(2)
+    model.embedding.enable_lora(2)
+    before = array(model(TARGET))
+    scramble(model, 0.02)
+    assert np.abs(array(model(TARGET)) - before).max() > 0.01
+    close(reloaded(model, tmp_path)(TARGET), model(TARGET))
+
+
 @every_model
 def test_it_can_be_made_frozen(make, x):
     assert not make(trainable=False).trainable_weights

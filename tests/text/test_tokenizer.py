@@ -206,3 +206,50 @@ def test_two_in_one_saved_model_keep_their_own_vocabularies(tokenizer, tmp_path)
     loaded, texts = tf.saved_model.load(str(tmp_path)), tf.constant(["a dog"])
     for found, each in zip(loaded.ids(texts), both, strict=True):
         assert found.numpy().tolist() == each.tokenize(texts).flat_values.numpy().tolist()
+
+
+CODE = ["if ready:\n    go()\n\nstop()", "for x in y:\n\tprint(x,  y)\n", "  indented"]
+
+
+@pytest.fixture(scope="module")
+def of_code():
+    return Tokenizer.train(CODE, 300)
+
+
+@given(st.text("ab:() \t\n\r") | st.sampled_from(CODE))
+def test_a_tokenizer_of_code_gives_its_layout_back(of_code, text):
+    assert of_code.decode(of_code.encode(text)) == text
+
+
+def test_it_still_does_from_a_file_or_a_config(of_code, tmp_path):
+    of_code.save(path := tmp_path / "code.model")
+    for copy in (Tokenizer.load(path), Tokenizer.from_config(of_code.get_config())):
+        assert copy.decode(copy.encode(CODE)) == CODE
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [(["a b\n", "c\n"], "a b c d"), (["a\tb", "c"], "a b\tc d"), (["   a", "b"], "a  b\tc\nd")],
+)
+def test_it_keeps_only_the_layout_that_its_texts_have(texts, expected):
+    tokenizer = Tokenizer.train(texts, 300)
+    assert tokenizer.decode(tokenizer.encode("a  b\tc\nd")) == expected
+
+
+def test_a_lossless_model_from_elsewhere_stays_so_unless_it_was_stored_reading_one_line():
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(CODE),
+        model_writer=model,
+        vocab_size=290,
+        hard_vocab_limit=False,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        pad_id=3,
+        minloglevel=2,
+    )
+    tokenizer = Tokenizer(model.getvalue())
+    assert tokenizer.decode(tokenizer.encode(CODE)) == CODE
+    config = {key: value for key, value in tokenizer.get_config().items() if key != "one_line"}
+    assert Tokenizer.from_config(config).encode("a\nb") == tokenizer.encode("a b")

@@ -4,5 +4,6 @@ This is for speed alone. The tests hold it equal to the layers, which are the co
 """
 
 from keras_transformer.exporting.folding.models import fold, other_weights, with_kernels
+from keras_transformer.exporting.folding.verifying import require_same_logits
 
-__all__ = ["fold", "other_weights", "with_kernels"]
+__all__ = ["fold", "other_weights", "require_same_logits", "with_kernels"]

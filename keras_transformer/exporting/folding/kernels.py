@@ -12,6 +12,7 @@ import tensorflow as tf
 from keras_transformer.exporting.signatures import MAX_OUTPUT_IDS
 from keras_transformer.layers import Decoder, DecoderBlock, Encoder
 from keras_transformer.layers.normalization import TokenNorm
+from keras_transformer.layers.parts import is_stock
 from keras_transformer.layers.positions import sinusoids
 from keras_transformer.layers.stacks import Stack
 from keras_transformer.models.protocol import Nest
@@ -31,9 +32,10 @@ def can_fold(layer: keras.Layer) -> bool:
     """Whether this is one of our stacks or decoder blocks, in plain float32 with plain norms."""
     if type(layer) not in (Encoder, Decoder, DecoderBlock) or layer.compute_dtype != "float32":
         return False
+    if not is_stock(layer) or any(weight.dtype != "float32" for weight in layer.weights):
+        return False
     norm = blocks_of(layer)[0].feed_forward_residual.norm
-    floats = all(weight.dtype == "float32" for weight in layer.weights)
-    return floats and isinstance(norm, TokenNorm) and norm.groups == 1
+    return isinstance(norm, TokenNorm) and norm.groups == 1
 
 
 def is_level(layer: keras.Layer) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import partial
 
 from keras import ops
 
@@ -62,12 +63,13 @@ def attend(
             return ops.cond(is_short, lambda: whole()[0], chunked), None
         return chunked(), None  # XLA will know the lengths, and short ones are then one chunk
 
-    dtype = backends.dtype_of(queries)
-    if bias_table is None and dropout is None and 0 not in (*queries.shape, *keys.shape):
-        if is_short and backends.fuses_attention(dtype):
-            return _fused(queries, keys, values, pattern), None
-        if _needs_no_mask(pattern) and backends.fuses_long_attention(dtype):
-            return _fused(queries, keys, values, pattern), None
+    is_plain = bias_table is None and dropout is None and 0 not in (*queries.shape, *keys.shape)
+    if is_plain and backends.fuses_attention(backends.dtype_of(queries)):
+        by_token = [ops.swapaxes(x, 1, 2) for x in (queries, keys, values)]  # (B, length, H, d)
+        masked = not _needs_no_mask(pattern)
+        flash = backends.has_flash_attention(by_token[0], by_token[1], masked)
+        if is_short or (flash and not masked):
+            return ops.swapaxes(_fused(by_token, pattern, flash), 1, 2), None
     return (whole()[0] if is_short else chunked()), None
 
 
@@ -82,17 +84,17 @@ def _is_short(num_queries: Tensor, num_keys: Tensor, window: int | None) -> bool
     return ops.cast(num_queries, "float32") * ops.cast(num_keys, "float32") <= most
 
 
-def _fused(queries: Tensor, keys: Tensor, values: Tensor, pattern: Pattern) -> Tensor:
-    """The backend's own kernel, which wants the heads on axis 2."""
-    by_token = [ops.swapaxes(x, 1, 2) for x in (queries, keys, values)]
+def _fused(by_token: list[Tensor], pattern: Pattern, flash: bool) -> Tensor:
+    """The backend's own kernel, from queries, keys and values to heads, all `(B, length, H, d)`."""
+    kernel = partial(ops.dot_product_attention, *by_token, flash_attention=None if flash else False)
     if _needs_no_mask(pattern):
-        return ops.swapaxes(ops.dot_product_attention(*by_token, is_causal=pattern.causal), 1, 2)
-    (rows, _, num_queries, _), num_keys = ops.shape(queries), ops.shape(keys)[2]
-    mask = pattern.mask(num_queries, num_keys)
-    if mask is not None:
-        mask = ops.broadcast_to(mask, (rows, mask.shape[1], num_queries, num_keys))
-    heads = ops.swapaxes(ops.dot_product_attention(*by_token, mask=mask), 1, 2)
-    return heads if mask is None else heads * ops.cast(ops.any(mask, -1, True), heads.dtype)
+        return kernel(is_causal=pattern.causal)
+    (rows, num_queries, _, _), num_keys = ops.shape(by_token[0]), ops.shape(by_token[1])[1]
+    if (mask := pattern.mask(num_queries, num_keys)) is None:
+        return kernel()
+    mask = ops.broadcast_to(mask, (rows, mask.shape[1], num_queries, num_keys))
+    heads = kernel(mask=mask)
+    return heads * ops.cast(ops.swapaxes(ops.any(mask, -1, True), 1, 2), heads.dtype)
 
 
 def _needs_no_mask(pattern: Pattern) -> bool:

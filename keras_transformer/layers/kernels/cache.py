@@ -11,8 +11,8 @@ from typing import Any, NamedTuple, TypeVar, cast
 from keras import ops
 
 from keras_transformer._common import Tensor
-from keras_transformer.backends import checked
 from keras_transformer.layers.masks import Pattern, Tokens, all_of, as_mask, count_from
+from keras_transformer.refusals import checked
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -1,36 +1,44 @@
 """The dense layer under every projection, and the reshapes around it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import keras
 from keras import ops
 
+from keras_transformer import internals
 from keras_transformer._common import Tensor
+from keras_transformer.layers.kernels.lora import StoresLora
 from keras_transformer.layers.kernels.recompute import NotRecomputed
 
 
-class Linear(NotRecomputed, keras.layers.Dense):
+class Linear(NotRecomputed, StoresLora, keras.layers.Dense):
     """`Dense`, computed as one matrix product over all tokens, not one for each sentence."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         return per_token(super().call, inputs)
 
     def quantized_call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
+        check_convertible(self, onnx=["int8"], litert=[])
         return per_token(super().quantized_call, inputs)
 
     def quantize(self, mode: str | None = None, type_check: bool = True, config: Any = None) -> Any:
         return super().quantize(mode, type_check=False, config=config)  # Keras skips subclasses
 
-    def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables(store)
-        if self.lora_enabled:
-            restart_lora(self.lora_kernel_a)
+    def lora_factors(self) -> tuple[keras.Variable, keras.Variable]:
+        return self.lora_kernel_a, self.lora_kernel_b
 
 
-def restart_lora(first_factor: keras.Variable) -> None:
-    """Keras saves LoRA merged, and zeroes both factors on loading. Then neither has a gradient."""
-    first_factor.assign(keras.initializers.HeUniform()(first_factor.shape))
+def check_convertible(layer: keras.Layer, onnx: Collection[str], litert: Collection[str]) -> None:
+    """While `model.export` converts a quantised layer, refuse a mode that the format lacks."""
+    format, mode = internals.converter(), layer.quantization_mode
+    if format and mode not in {"onnx": onnx, "litert": litert}[format]:
+        way = {
+            "onnx": 'Quantise the model to "int8" instead.',
+            "litert": "Export the model in floats, and let the converter quantise it: "
+            '`model.export(path, "litert", optimizations=[tf.lite.Optimize.DEFAULT])`.',
+        }
+        raise ValueError(f'`{layer.name}` is in {mode}, which "{format}" cannot run. {way[format]}')
 
 
 def per_token(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:

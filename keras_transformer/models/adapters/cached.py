@@ -23,6 +23,7 @@ from keras_transformer.layers import (
     TokenEmbedding,
 )
 from keras_transformer.layers.masks import as_mask, count_from
+from keras_transformer.layers.parts import is_stock
 from keras_transformer.models.adapters.calls import (
     Call,
     Slot,
@@ -212,7 +213,7 @@ class CachedDecoder:
 def _stateful(call: Call, of_target: set[Slot]) -> Stateful | None:
     """What a call of one of our attending layers needs, if it sees no later token."""
     layer = call.operation
-    if type(layer) not in (*BLOCKS, MultiHeadAttention):
+    if type(layer) not in (*BLOCKS, MultiHeadAttention) or not is_stock(layer):
         return None
     given = call.arguments
     if any(given.get(name) is not None for name in _NEED_THE_WHOLE_TARGET):

@@ -1,29 +1,30 @@
 """`adapt`: any Keras model from ids to logits, as a translator or a language model."""
 
 import functools
-from collections.abc import Iterator
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import keras
 from keras import ops
 
 from keras_transformer._common import Shape, Tensor
-from keras_transformer.layers import TokenEmbedding
+from keras_transformer.layers.parts import is_stock
 from keras_transformer.layers.recording import recording
-from keras_transformer.models.adapters import probing
+from keras_transformer.models.adapters import probing, special_ids
 from keras_transformer.models.adapters.cached import CachedDecoder
 from keras_transformer.models.adapters.calls import unfold
 from keras_transformer.models.adapters.full_pass import FullPass, RepeatedPasses
+from keras_transformer.models.adapters.special_ids import NO_ID, SpecialId, SpecialIds
 from keras_transformer.models.attention_maps import named_layers
 from keras_transformer.models.protocol import Continuable, Nest, OutputWeights, Searchable
+from keras_transformer.models.token_model import TokenModel
 
 
 def adapt(
     model: Any,
     *,
-    pad_id: int | None = 0,
-    start_id: int | None = 2,
-    end_id: int | None = 3,
+    pad_id: SpecialId = "auto",
+    start_id: SpecialId = "auto",
+    end_id: SpecialId = "auto",
     features: Shape | None = None,
 ) -> Any:
     """The model as a `Searchable` or a `Continuable`. One that already is comes back as it is.
@@ -33,41 +34,48 @@ def adapt(
     Args:
         model: A Keras model from `(source, target_ids)`, or from ids alone, to logits or
             probabilities `(B, T, V)`.
-        pad_id, start_id, end_id: For a model that has none. Its attributes of those names come
-            first, and so does the `pad_id` of its `TokenEmbedding`.
+        pad_id, start_id, end_id: For a model that has none; see `special_ids.resolve`.
         features: The shape of one source, where that is floats and the model does not declare it.
     """
-    if isinstance(model, Searchable | Continuable):
+    if isinstance(model, Searchable | Continuable) and _decodes_as_it_is_called(model):
         return model
     if not isinstance(model, keras.Model):
         raise ValueError(
             f"A {type(model).__name__} cannot be decoded. Give a Keras model, or an object with "
             "`pad_id`, `start_id`, `end_id`, `encode`, `initial_state` and `decode_step`."
         )
-    if isinstance(model, _HasIds):
-        pad_id, start_id, end_id = model.pad_id, model.start_id, model.end_id
-    elif len(pad_ids := {layer.pad_id for layer in _embeddings(model)}) == 1:
-        (own,) = pad_ids
-        pad_id = pad_id if own is None else own
-    full_pass, size = probing.find_full_pass(model, pad_id, features)
-    kind = LanguageAdapter if full_pass.source_shape is None else TranslationAdapter
-    return kind(full_pass, size, start_id, end_id)
+    ids = special_ids.resolve(model, pad_id, start_id, end_id)
+    full_pass, size = probing.find_full_pass(model, ids.pad, features)
+    if full_pass.source_shape is None:
+        return LanguageAdapter(full_pass, size, ids.for_language_model())
+    return TranslationAdapter(full_pass, size, ids)
+
+
+def _decodes_as_it_is_called(model: Any) -> bool:
+    """Our models' steps know nothing of a user's `call` or parts. A user's own steps do."""
+    if not isinstance(model, TokenModel):
+        return True
+
+    def is_ours(*names: str) -> bool:
+        methods = (getattr(model, name) for name in names if hasattr(model, name))
+        return all(method.__module__.startswith("keras_transformer.") for method in methods)
+
+    is_unchanged = is_ours("call", "decoder_outputs") and is_stock(model)
+    return is_unchanged or not is_ours("decode_step", "next_logits")
 
 
 class Adapter:
     """What both kinds of adapter know of their `model`."""
 
-    def __init__(
-        self, full_pass: FullPass, size: int, start_id: int | None, end_id: int | None
-    ) -> None:
-        self.model, self.full_pass = full_pass.model, full_pass
-        self.pad_id, self.start_id, self.end_id = full_pass.pad_id, start_id, end_id
+    def __init__(self, full_pass: FullPass, size: int, ids: SpecialIds) -> None:
+        self.model, self.full_pass, self.ids = full_pass.model, full_pass, ids
+        self.pad_id, self.start_id, self.end_id = ids.pad, ids.start, ids.end
         self.target_vocabulary_size = size
         self.compute_dtype = self.model.compute_dtype
         self.max_positions = probing.longest_target(full_pass, size)
         self.decoder: CachedDecoder | RepeatedPasses = RepeatedPasses(full_pass, self.max_positions)
         cached = CachedDecoder.of(full_pass)
-        if cached is not None and probing.equals_full_pass(cached, size, start_id):
+        if cached is not None and probing.equals_full_pass(cached, size, ids.start):
             self.decoder = cached
 
     @property
@@ -89,11 +97,11 @@ class Adapter:
 class TranslationAdapter(Adapter):
     """A model from `(source, target_ids)` to logits, as a `Searchable`."""
 
-    def __init__(
-        self, full_pass: FullPass, size: int, start_id: int | None, end_id: int | None
-    ) -> None:
-        super().__init__(full_pass, size, start_id, end_id)
-        if start_id is None or not 0 <= start_id < size:
+    def __init__(self, full_pass: FullPass, size: int, ids: SpecialIds) -> None:
+        super().__init__(full_pass, size, ids)
+        if ids.pad is None:  # the search fills its results with one
+            self.pad_id = NO_ID
+        if (start_id := ids.start) is None or not 0 <= start_id < size:
             raise ValueError(
                 f"`start_id` is {start_id}, but the model's ids run from 0 to {size - 1}. Give the "
                 "id that its targets began with in training."
@@ -104,6 +112,13 @@ class TranslationAdapter(Adapter):
         self.max_source_length = probing.longest_source(full_pass, size)
         self.vocabulary_size = _source_vocabulary_size(full_pass)
         self._cross_attentions = probing.cross_attentions(full_pass, size)
+
+    @property
+    def may_be_padded(self) -> bool:
+        """Whether a source gives the same logits beside a longer one as it does alone."""
+        if self.source_dim is not None:  # nothing tells what would pad its features
+            return False
+        return self.ids.pad is not None and (bool(self.source_shape[0]) or self.ignores_padding)
 
     def __call__(self, inputs: tuple[Tensor, Tensor], return_attention_scores: bool = False) -> Any:
         """As a `Transformer` is called, but the scores hold the "cross" weights alone, if any."""
@@ -155,17 +170,6 @@ class LanguageAdapter(Adapter):
         self, ids: Tensor, position: Tensor, cache: Nest, output_weights: OutputWeights = ()
     ) -> tuple[Tensor, Nest]:
         return self.decoder.next_logits(ids, position, None, cache, output_weights)
-
-
-@runtime_checkable
-class _HasIds(Protocol):
-    pad_id: int | None
-    start_id: int | None
-    end_id: int | None
-
-
-def _embeddings(model: keras.Model) -> Iterator[TokenEmbedding]:
-    return (layer for layer, _ in named_layers(model) if isinstance(layer, TokenEmbedding))
 
 
 def _source_vocabulary_size(full_pass: FullPass) -> int | None:

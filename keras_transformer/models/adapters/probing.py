@@ -1,8 +1,13 @@
-"""Learning how a user's model is called, and what it can take, by calling it on a few ids."""
+"""Learning how a user's model is called, and what it can take, by calling it on a few ids.
+
+What is learned must hold for any weights, and a weight of zero would hide a dependence. So a trial
+that compares results runs with noise on the weights.
+"""
 
 import dataclasses
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import keras
@@ -13,6 +18,7 @@ from keras_transformer._common import Shape, Tensor
 from keras_transformer.layers.recording import Record, recording
 from keras_transformer.models.adapters.cached import CachedDecoder
 from keras_transformer.models.adapters.full_pass import FullPass
+from keras_transformer.models.token_model import TokenModel
 
 _ROWS, _SOURCE_LENGTH, _TARGET_LENGTH = 2, 6, 5
 _LONGEST_TABLE = 2048  # a larger table is not taken for positions; less if it fits the vocabulary
@@ -78,7 +84,8 @@ def ignores_padding(full_pass: FullPass, size: int) -> bool:
         return ids[:, :-1], padded
 
     sources = cut(source) if source is not None and full_pass.reads_ids else (source, source)
-    plain, padded = map(full_pass, sources, cut(target))
+    with _any_weights(full_pass.model):
+        plain, padded = map(full_pass, sources, cut(target))
     return agree(plain, padded[:, :-1], full_pass.model)
 
 
@@ -95,9 +102,9 @@ def equals_full_pass(decoder: CachedDecoder, size: int, start_id: int | None) ->
         target[:, 0] = start_id if start_id in range(size) else target[:, 0]
     if source is not None and full_pass.reads_ids and pad_id is not None:
         source = ops.where(np.arange(source.shape[1]) < [[2], [source.shape[1]]], source, pad_id)
-    memory = None if source is None else decoder.encode(source)
 
     def fits(ids: Tensor, cache_length: int | None) -> bool:
+        memory = None if source is None else decoder.encode(source)
         state, expected = decoder.empty_state(rows, cache_length), full_pass(source, ids)
         found = []
         for first, end in ((0, length - 1), (length - 1, length)):
@@ -105,11 +112,12 @@ def equals_full_pass(decoder: CachedDecoder, size: int, start_id: int | None) ->
             found.append(logits)
         return agree(ops.stack(found, axis=1), expected[:, -2:], full_pass.model)
 
-    if length < 2 or (source is not None and not fits(ops.convert_to_tensor(target), None)):
-        return False
-    if pad_id in range(size):  # sampling may draw it
-        target[0, 1] = pad_id
-    return fits(ops.convert_to_tensor(target), length)
+    with _any_weights(full_pass.model):
+        if length < 2 or (source is not None and not fits(ops.convert_to_tensor(target), None)):
+            return False
+        if pad_id in range(size):  # sampling may draw it
+            target[0, 1] = pad_id
+        return fits(ops.convert_to_tensor(target), length)
 
 
 def cross_attentions(full_pass: FullPass, size: int) -> list[Use]:
@@ -117,7 +125,7 @@ def cross_attentions(full_pass: FullPass, size: int) -> list[Use]:
     source, target = example(full_pass, size)
 
     def maps(target: Tensor) -> dict[Use, np.ndarray]:
-        with recording() as records:
+        with _any_weights(full_pass.model), recording() as records:
             full_pass(source, target)
         return {use: _array(weights) for use, weights in by_use(records).items()}
 
@@ -145,6 +153,19 @@ def agree(logits: Tensor, others: Tensor, model: keras.Model) -> bool:
     return bool(np.abs(ours - theirs).max() <= (0.05 if coarse else 1e-4) * (1 + np.ptp(ours)))
 
 
+@contextmanager
+def _any_weights(model: keras.Model) -> Iterator[None]:
+    """The same noise each time, of the size that weights usually start with."""
+    generator, noisy = np.random.default_rng(0), []
+    for weight in model.weights:
+        if "float" in weight.dtype and not weight.name.endswith(("variance", "scale")):
+            noise = generator.random(weight.shape, "float32") - 0.5
+            size = weight.shape[-1] ** -0.5 if weight.shape else 1.0
+            noisy.append((weight, ops.add(weight, ops.cast(noise * size, weight.dtype))))
+    with keras.StatelessScope(noisy):
+        yield
+
+
 def _ways_to_call(
     model: keras.Model, pad_id: int | None, features: Shape | None
 ) -> Iterator[FullPass]:
@@ -152,6 +173,9 @@ def _ways_to_call(
     declared = isinstance(model, keras.Function)
     if declared:
         layouts = [model.input]
+    elif isinstance(model, TokenModel):
+        specs = model.input_signature()
+        layouts = [keras.tree.map_structure(lambda spec: keras.KerasTensor(spec.shape), specs)]
     elif isinstance(model, keras.Sequential):
         declared, layouts = True, [model.inputs[0] if model.built else keras.KerasTensor((1, None))]
     elif shapes := (model.get_build_config() or {}).get("input_shape"):
@@ -203,7 +227,8 @@ def _is_swapped(full_pass: FullPass, size: int) -> bool:
         changed = full_pass(source[:, :source_end], target[:, :target_end])
         return not np.array_equal(_array(changed[:, 0]), _array(full_pass(source, target)[:, 0]))
 
-    return moves_the_first(source.shape[1], 1) and not moves_the_first(1, target.shape[1])
+    with _any_weights(full_pass.model):
+        return moves_the_first(source.shape[1], 1) and not moves_the_first(1, target.shape[1])
 
 
 def _longest(full_pass: FullPass, size: int, side: str) -> int | None:
