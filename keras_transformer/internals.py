@@ -4,8 +4,10 @@ Each has its reason here, and a test in tests/test_internals.py that fails by na
 """
 
 import ctypes
+import inspect
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from types import FrameType
 from typing import Any
 
 import keras
@@ -41,22 +43,27 @@ def is_training() -> bool:
     return context is not None and context.get_value("training") is True
 
 
-def in_step_of_fit() -> bool:
-    """Whether Keras's own step of `fit` or `evaluate` is among the callers."""
-    return not _keras_callers().isdisjoint({"one_step_on_data", "train_step", "test_step"})
+def outermost_layer() -> keras.Layer | None:
+    """The layer or model whose call is running, and which no other has called."""
+    context = global_state.get_global_attribute("current_call_ctx")
+    return None if context is None else context.entry_layer
+
+
+def model_in_step() -> keras.Model | None:
+    """The model whose step of `fit` or `evaluate`, as Keras wrote it, is among the callers."""
+    steps = {"one_step_on_data", "train_step", "test_step"}
+    return next((f.f_locals["self"] for f in _keras_callers() if f.f_code.co_name in steps), None)
 
 
 def converter() -> str | None:
     """The format, "onnx" or "litert", that `model.export` is tracing for. It tells no layer."""
-    callers = _keras_callers()
+    callers = {frame.f_code.co_name for frame in _keras_callers()}
     return next((name for name in ("onnx", "litert") if f"export_{name}" in callers), None)
 
 
-def _keras_callers() -> set[str]:
-    frames = (frame for frame, _ in traceback.walk_stack(None))
-    return {
-        f.f_code.co_name for f in frames if str(f.f_globals.get("__name__")).startswith("keras.")
-    }
+def _keras_callers() -> Iterator[FrameType]:
+    frames = (frame for frame, _ in traceback.walk_stack(inspect.currentframe()))
+    return (f for f in frames if str(f.f_globals.get("__name__")).startswith("keras."))
 
 
 def jax_has_flash(query: Tensor, key: Tensor) -> bool:

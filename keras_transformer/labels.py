@@ -1,6 +1,7 @@
 """Which labels count, and each one's cross-entropy: what the loss and the metrics share."""
 
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from keras import ops
@@ -16,6 +17,7 @@ _ZERO_IN_SEQUENCES = "0 in sequences"
 
 _SMALLEST_PROBABILITY = 1e-37  # near the end of float32's range
 _FEW_CLASSES = 1024
+_PAD_IDS: WeakKeyDictionary[Any, dict[int, int | None]] = WeakKeyDictionary()  # by vocabulary size
 
 
 class Labelled(NamedTuple):
@@ -50,8 +52,11 @@ def upgrade(config: dict[str, Any]) -> dict[str, Any]:
 def over_vocabulary(logits: Tensor, mask: Tensor | None, pad_id: int | None) -> Tensor:
     """`logits`, with their mask, and knowing which label is padding.
 
-    A copy of the mask knows it too, since Keras hands that on through a cast or a softmax.
+    A copy of the mask knows it too, since Keras hands that on through a cast or a softmax. So does
+    the model, for the loss in its own step, since arithmetic on the logits would lose both.
     """
+    if (model := internals.outermost_layer()) is not None:
+        _PAD_IDS.setdefault(model, {})[logits.shape[-1]] = pad_id
     mask = None if mask is None else ops.logical_and(mask, True)
     for carrier in (logits,) if mask is None else (logits, mask):
         internals.note(carrier, "pad_ids", {logits.shape[-1]: pad_id})
@@ -113,7 +118,10 @@ def _padding(y_true: Tensor, y_pred: Tensor, is_loss: bool) -> tuple[Tensor | No
         return own_mask, None
     mask = internals.mask_of(y_pred)
     notes = (internals.noted(x, "pad_ids") for x in (y_pred, internals.logits_of(y_pred), mask))
-    pad_id = next(filter(None, notes), {}).get(y_pred.shape[-1])
+    pad_ids = next(filter(None, notes), None)
+    if pad_ids is None and len(y_pred.shape) > 2 and (model := internals.model_in_step()):
+        pad_ids = _PAD_IDS.get(model)
+    pad_id = (pad_ids or {}).get(y_pred.shape[-1])
     # JAX's training step drops both after the loss, but the metrics get the same labels.
     if is_loss and internals.jax_trace(y_true):
         internals.note(y_true, "padding", (mask, pad_id))

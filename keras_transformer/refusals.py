@@ -20,7 +20,7 @@ def checked(x: Tensor, wrong: Tensor, message: str) -> Tensor:
     converters drop such errors, so there `x` turns to NaN where `wrong` is True. In a compiled step
     of `fit`, a NaN would reach every weight, so `x` turns to 0 there, with a warning.
     """
-    if _is_compiled(wrong) and internals.is_training() and internals.in_step_of_fit():
+    if _is_compiled(wrong) and internals.is_training() and internals.model_in_step():
         warn_if(wrong, f"{message} A compiled step cannot stop, so training went on without it.")
         return ops.where(wrong, ops.zeros_like(x), x)
     return _refused(x, wrong, message)
@@ -43,7 +43,7 @@ def warn_if(wrong: Tensor, message: str) -> None:
     flag = ops.any(wrong)
     if backends.has_value(flag):
         warn(flag)
-    elif not internals.in_step_of_fit():
+    elif not internals.model_in_step():
         return
     elif backends.name() == "tensorflow":
         _leave_pending(flag, _MESSAGES.setdefault(message, len(_MESSAGES) + 1))

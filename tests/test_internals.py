@@ -79,7 +79,7 @@ def test_a_layer_can_tell_training_and_a_step_of_fit():
     seen = set()
 
     def look(x):
-        seen.add((internals.is_training(), internals.in_step_of_fit()))
+        seen.add((internals.is_training(), bool(internals.model_in_step())))
         return x
 
     model = keras.Sequential([keras.layers.Dense(1), keras.layers.Lambda(look, (1,))])

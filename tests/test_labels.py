@@ -154,3 +154,16 @@ def test_a_metric_that_would_count_padding_beside_kerass_loss_is_refused():
 def test_a_model_that_would_never_learn_to_end_is_refused(cls):
     with pytest.raises(ValueError, match="never end a text"):
         cls(9, **ONE_LAYER, pad_id=3, end_id=3)
+
+
+@pytest.mark.parametrize("way", WAYS)
+def test_tied_logits_keep_their_pad_id_through_arithmetic(way):
+    ids, embedding = keras.Input((None,), dtype="int32"), TokenEmbedding(9, 8)
+    model = keras.Model(ids, embedding.logits(embedding(ids)) / 2)
+    logits, labels = array(model(IDS))[SHIFTED > 0], SHIFTED[SHIFTED > 0]
+    loss = -np.log(softmax(logits))[np.arange(len(labels)), labels].mean()
+    model.compile(
+        keras.optimizers.SGD(0.0), LabelSmoothingLoss(0.0), [1.0], [Perplexity()], **WAYS[way]
+    )
+    for step in (model.train_on_batch, model.test_on_batch):
+        close(np.array(step(IDS, SHIFTED)), [loss, np.exp(loss)], 1e-4)

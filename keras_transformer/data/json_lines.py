@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import pydantic_core
@@ -30,19 +31,23 @@ def read_json_lines(
     records = ((n, _record(line, f"{path}, line {n:,},")) for n, line in lines if line.strip())
     keys: dict[str, str] = {}  # by their folded forms
     chosen: list[str] | None = None
-    while window := dict(itertools.islice(records, SAMPLE_ROWS)):
-        known, may_come_later = len(keys), not chosen and (wanted or languages)
-        keys |= {_folded(key): key for record in window.values() for key in record}
-        if len(keys) > known:
-            chosen = _choose(path, keys, list(window.values()), wanted, languages)
-            if not (chosen or may_come_later):
-                raise _which_keys(path, keys)
-        for number, record in window.items():
-            cells = [_text(record, key, path, number) for key in chosen] if chosen else ["", ""]
-            yield sides.as_pair(cells, languages)
+
+    def rows() -> Iterator[list[str]]:
+        nonlocal chosen
+        while window := dict(itertools.islice(records, SAMPLE_ROWS)):
+            known, may_come_later = len(keys), not chosen and (wanted or languages)
+            keys.update({_folded(key): key for record in window.values() for key in record})
+            if len(keys) > known:
+                chosen = _choose(path, keys, list(window.values()), wanted, languages)
+                if not (chosen or may_come_later):
+                    raise _which_keys(path, keys)
+            for number, record in window.items():
+                yield [_text(record, key, path, number) for key in chosen] if chosen else ["", ""]
+
+    named = yield from sides.as_pairs(rows(), languages, str(path))
     if keys and not chosen:
         raise _which_keys(path, keys)
-    return languages or (headers.languages_of(*chosen[:2]) if chosen else None)
+    return named or (headers.languages_of(*chosen[:2]) if chosen else None)
 
 
 def _choose(

@@ -5,7 +5,7 @@ The names decide. The cells can only show that a name misleads: its column is th
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from keras_transformer.data import headers
@@ -14,10 +14,12 @@ from keras_transformer.data.languages import (
     Codes,
     Language,
     UnclearSides,
+    codes_of,
     from_code,
     from_name,
     places_of,
 )
+from keras_transformer.data.pairs import Reader
 
 _RANKS = {SOURCE: 0, TEXT: 0, None: 1, TARGET: 2}  # the lower of two is the source
 _TOKEN, _ID = re.compile(r"[!-~]+"), re.compile(r"(?=.*\d)[!-~]+")
@@ -52,6 +54,7 @@ def choose(
             return None
         places.reverse()
     if len(columns) == 2:
+        _refuse_row_numbers(columns, where)
         return places
     _refuse_labels(columns, places, where)
     coded = {headers.meaning(c.name).role: p for p, c in enumerate(columns) if c.mostly(from_name)}
@@ -64,6 +67,21 @@ def as_pair(cells: Sequence[str], languages: Codes | None) -> tuple[str, str]:
     if not (codes and languages) or _fit(named := list(map(_in_cell, codes)), languages):
         return source, target
     return (target, source) if _fit(named[::-1], languages) else ("", "")
+
+
+def as_pairs(rows: Iterable[Sequence[str]], languages: Codes | None, where: str) -> Reader:
+    """`as_pair` of each row. It returns `languages`, or else the two that all the rows name."""
+    named: set[Codes | None] = set()
+    for cells in rows:
+        yield as_pair(cells, languages)
+        if not languages and cells[2:] and (codes := codes_of(*map(_in_cell, cells[2:]))):
+            if codes[::-1] in named:
+                raise UnclearSides(
+                    f"{where} has rows of both {','.join(codes[::-1])} and {','.join(codes)}.",
+                    "Choose a direction with --languages, or take them as they are with --columns.",
+                )
+            named.add(codes)
+    return languages or (named.pop() if len(named) == 1 else None)
 
 
 def by_language(names: Sequence[str], languages: Codes, where: str) -> list[int] | None:
@@ -122,6 +140,16 @@ def _fit(named: Sequence[Language | None], languages: Codes) -> bool:
     return all(not own or (wanted and wanted.fits(own)) for own, wanted in sides)
 
 
+def _refuse_row_numbers(columns: Sequence[Column], where: str) -> None:
+    for column in columns:
+        if headers.may_be_bookkeeping(column.name) and column.mostly(_ID.fullmatch):
+            raise UnclearSides(
+                f"{where} has two columns, and {column.name!r} holds keys such as "
+                f"{column.cells[0][:40]!r}, and not texts.",
+                "If it is a side, name the two with --columns.",
+            )
+
+
 def _refuse_labels(columns: Sequence[Column], places: list[int], where: str) -> None:
     source, target = (columns[place] for place in places)
     spare = [c for p, c in enumerate(columns) if p not in places and not c.mostly(_ID.fullmatch)]
@@ -141,6 +169,8 @@ def _is_label(side: Column, other: Column, rivals: list[Column]) -> bool:
     repeats = min(len(side.cells), most_values) >= max(len(set(side.cells)) ** 2, 2)
     has_rival_text = any(rival.mostly(_is_sentence) for rival in rivals if rival is not other)
     is_key = side.mostly(_TOKEN.fullmatch) and other.mostly(_is_sentence) and has_rival_text
+    is_source = any(rival is other for rival in rivals)
+    repeats |= is_source and has_rival_text and 2 * len(set(side.cells)) <= most_values
     return headers.may_be_a_label(side.name) and (side.mostly(from_name) or repeats or is_key)
 
 

@@ -48,9 +48,8 @@ def read_table(
         if table.is_empty:
             return codes
         places = table.places()
-        for row in table.read(places):
-            yield sides.as_pair(row.cells, codes)
-        return codes or table.languages_at(places)
+        rows = (row.cells for row in table.read(places))
+        return (yield from sides.as_pairs(rows, codes, table.name)) or table.languages_at(places)
 
     return PairStream(read())
 

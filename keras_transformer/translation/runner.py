@@ -23,8 +23,8 @@ class Runner:
         self.prose: bool = prose is not False if self.is_older else graph.prose
         if prose is not None and bool(prose) != self.prose:
             raise InputError(
-                f"This model was exported with `prose={self.prose}`, which is part of its graph. "
-                f"Export it again with --{'' if prose else 'no-'}prose."
+                f"This model was {'' if self.prose else 'not '}exported for prose, and that is "
+                f"part of its graph. Export it again with --{'' if prose else 'no-'}prose."
             )
 
     def run(self, signature: str, rows: list[Row], batch_size: int = BATCH_SIZE) -> list[Row]:

@@ -242,6 +242,22 @@ def test_rows_that_name_their_languages_are_read_for_those_asked_for(tmp_path, s
     assert list(read_pairs(path, languages="en,de")) == [(A, B), (C, D), ("", "")]
 
 
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_such_rows_declare_the_corpus_s_languages_unless_they_go_both_ways(tmp_path, suffix):
+    names, rows = "src_lang,tgt_lang,src,tgt", [("en", "de", A, B), ("en", "de", C, D)]
+    pairs = read_pairs(as_file(tmp_path, suffix, names, *rows))
+    assert len(list(pairs)) == 2 and pairs.languages == ("en", "de")
+    with pytest.raises(InputError, match=r"both en,de and de,en.*--languages"):
+        list(read_pairs(as_file(tmp_path, suffix, names, *rows, ("de", "en", B, A))))
+
+
+def test_row_numbers_and_provenances_of_several_words_are_no_side(tmp_path):
+    papers = [(f"Daily Mail {n % 20}", f"{A} {n}", f"{B} {n}") for n in range(200)]
+    for names, rows in (("id,de", [("0", B), ("1", D)]), ("source,body,translation", papers)):
+        with pytest.raises(InputError, match="--columns"):
+            list(read_pairs(as_file(tmp_path, "csv", names, *rows)))
+
+
 @given(st.permutations(["Source", "target", "id", "domain", "source_lang", "de_notes"]))
 def test_the_order_of_named_columns_changes_nothing(tmp_path_factory, names):
     fixed = {"domain": "news", "source_lang": "en", "de_notes": "none of any kind"}
