@@ -6,6 +6,7 @@ import unicodedata
 import tensorflow as tf
 import tensorflow_text
 
+from keras_transformer.text.nfkc import is_nfkc, nfkc
 from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.text.vectors import count_by, matches
 
@@ -53,8 +54,7 @@ class Spelling:
         ids = self._tokenizer.tokenize(words)
         flat, owners, count = ids.flat_values, ids.value_rowids(), tf.size(words)
         unknown = count_by(tf.gather(self._unknown, flat), owners, count) > 0
-        others = tf.strings.regex_replace(words, self._kept_as_is, "")
-        rewritten = tensorflow_text.normalize_utf8(others, "NFKC") != others
+        rewritten = ~is_nfkc(tf.strings.regex_replace(words, self._kept_as_is, ""))
         dropped = matches(words, r".*[\p{Cc}\p{Co}\x{fffd}].*")
         bare_space = count_by(flat == self._space_id, owners, count) > 0
         return ~(unknown | rewritten | dropped), tf.cast(ids.row_lengths(), tf.int32), bare_space
@@ -68,8 +68,7 @@ def plain(words: tf.Tensor) -> tf.Tensor:
     """Straight quotes, hyphens for dashes, and ordinary letters for wide, bold or joined ones."""
     for pattern, form in _PLAIN_FORMS.items():
         words = tf.strings.regex_replace(words, pattern, form)
-    compatible = tensorflow_text.normalize_utf8(words, "NFKC")
-    return tf.where(matches(words, _NO_VARIANTS), words, compatible)
+    return tf.where(matches(words, _NO_VARIANTS), words, nfkc(words))
 
 
 def lower(words: tf.Tensor) -> tf.Tensor:
