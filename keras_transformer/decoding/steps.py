@@ -62,4 +62,10 @@ def seldom(condition: tf.Tensor, rare: Callable[[], Value], usual: Callable[[], 
     counts as one.
     """
     apart = tf.function(rare, autograph=False, experimental_attributes={"_noinline": True})
-    return tf.cond(condition, apart, usual)
+
+    def with_shapes() -> Value:
+        # The optimiser cannot see into that function. It would lose the ranks of its results and
+        # of all that follows from them, and warn at each softmax.
+        return tf.nest.map_structure(lambda x: tf.ensure_shape(x, x.shape), apart())
+
+    return tf.cond(condition, with_shapes, usual)

@@ -175,7 +175,12 @@ class Tokenizer(keras.layers.Layer):
     def with_end(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:
         if self.end_id is None:
             return ids
-        return tf.concat([ids, tf.fill([ids.nrows(), 1], self.end_id)], axis=1)
+        # A ragged `tf.concat` holds an assertion that makes TensorFlow's optimiser warn.
+        splits = ids.row_splits + tf.range(ids.nrows() + 1)
+        places = tf.range(ids.row_splits[-1]) + ids.value_rowids()
+        ends = tf.fill(splits[-1:], tf.constant(self.end_id, ids.dtype))
+        values = tf.tensor_scatter_nd_update(ends, places[:, None], ids.values)
+        return tf.RaggedTensor.from_row_splits(values, splits, validate=False)
 
     def pad(self, ids: tf.RaggedTensor) -> tf.Tensor:
         """`(B, T)`, where T is at least 1, and at least `row_length`."""
