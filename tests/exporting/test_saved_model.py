@@ -1,5 +1,9 @@
 import json
+import os
+import re
 import shutil
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
@@ -8,6 +12,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+import tensorflow_text
 
 from keras_transformer import Tokenizer, Translator, beam_search, export, runs
 from keras_transformer.errors import InputError
@@ -15,8 +20,8 @@ from keras_transformer.exporting import checks, saved_model
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from keras_transformer.server.versions import Versions
 from keras_transformer.translation import loading
-from tests.exporting.stock import served
-from tests.helpers import SMALL, python
+from tests.exporting.stock import checked_graph, served, unlisted_ops
+from tests.helpers import SMALL
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*were cut")
 TEXTS = ["a dog", "the red bird sees this cat", "🐕"]
@@ -28,6 +33,16 @@ answers = [m.signatures["serving_default"](text=text) for m in loaded]
 assert not any(name.startswith("keras_transformer") for name in sys.modules)
 print(json.dumps([[text.decode() for text in answer["translation"].numpy()] for answer in answers]))
 """
+
+
+def bare(*paths):
+    """Each export's translations by `tf.saved_model.load`, whose optimiser must not warn."""
+    command = [sys.executable, "-c", BARE, json.dumps(TEXTS), *paths]
+    environment = os.environ | {"TF_CPP_MIN_LOG_LEVEL": "0"}
+    result = subprocess.run(command, capture_output=True, text=True, env=environment)
+    assert result.returncode == 0, result.stderr[-3000:]
+    assert not re.findall("Error in PredictCost|Skipping loop optimization", result.stderr)
+    return json.loads(result.stdout)
 
 
 def penalties(tokenizer):
@@ -58,6 +73,24 @@ def check_export(path, model, expected):
         run("alternatives", text=TEXTS, n=[0])
 
 
+def test_tf_serving_has_the_ops_of_a_runs_export(demo_run):
+    checked_graph(loading.find(demo_run))
+
+
+def test_ops_that_need_icus_data_are_told_from_those_that_do_not():
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
+    def rewrite(texts):
+        forms = [tensorflow_text.normalize_utf8(texts, form) for form in ("NFC", "NFKC")]
+        recoded = [tf.strings.unicode_transcode(texts, x, "UTF-8") for x in ("UTF-8", "SJIS")]
+        return forms, recoded, tensorflow_text.case_fold_utf8(texts)
+
+    assert unlisted_ops(rewrite.get_concrete_function().graph.as_graph_def()) == {
+        "CaseFoldUTF8",
+        "NormalizeUTF8(normalization_form=NFKC)",
+        "UnicodeTranscode(input_encoding=SJIS,output_encoding=UTF-8)",
+    }
+
+
 @pytest.mark.slow
 def test_a_runs_export_is_complete(demo_run, translator, tmp_path):
     shutil.copytree(demo_run / "saved_model" / "1", tmp_path / "moved")
@@ -80,7 +113,7 @@ def test_a_recurrent_export_is_complete(preset, tokenizer, tmp_path):
     path = (tmp_path / "written").rename(tmp_path / "moved")
     expected = searched(model, tokenizer, tokenizer)
     check_export(path, model, expected)
-    assert json.loads(python(BARE, json.dumps(TEXTS), path)) == [expected]
+    assert bare(path) == [expected]
 
     runner = Versions(path).current.runner  # as the server loads it, and warms it up
     assert all(signature._has_run for signature in runner._graph.signatures.values())
@@ -96,6 +129,15 @@ def test_a_recurrent_export_is_complete(preset, tokenizer, tmp_path):
         assert translator.align(["a"], ["b c"]) == [[(0, 0), (0, 1)]]
     with pytest.raises(InputError, match="no shortlist"):
         translator.translate(["a"], shortlist=True)
+
+
+@pytest.mark.slow
+def test_tf_serving_has_the_ops_of_a_model_like_t5(t5_like_tokenizer, tmp_path):
+    options = {"normalization": "rms", "positions": "relative", "activation": "geglu"}
+    ids = {"start_id": 0, "end_id": 1}
+    model = Transformer(80, **SMALL | {"num_layers": 1}, **options, **ids, use_bias=False)
+    export(model, t5_like_tokenizer.replace(task_prefix="go: "), tmp_path, prose=True)
+    checked_graph(tmp_path)
 
 
 @pytest.mark.slow
@@ -117,7 +159,7 @@ def test_two_exports_in_one_bare_process_keep_their_own_vocabularies(
         translator.translate(TEXTS),
     ]
     paths = [tmp_path, demo_run / "saved_model" / "1"]
-    assert json.loads(python(BARE, json.dumps(TEXTS), *paths, tmp_path)) == [*expected, expected[0]]
+    assert bare(*paths, tmp_path) == [*expected, expected[0]]
 
 
 def test_an_export_refuses_a_used_folder_and_the_wrong_tokenizer(tokenizer, tmp_path):

@@ -6,7 +6,8 @@ import pytest
 from keras_transformer import Translator
 from keras_transformer.data import multi30k
 from keras_transformer.evaluation import corpus_scores
-from keras_transformer.translation.loading import load_run
+from keras_transformer.translation.loading import find, load_run
+from tests.exporting.stock import checked_graph
 from tests.helpers import DATA, SHIPPED, needs_data
 
 
@@ -18,6 +19,10 @@ def shipped():
 def test_the_shipped_model_is_small_and_translates(shipped):
     assert sum(path.stat().st_size for path in SHIPPED.rglob("*")) <= 17_000_000
     assert shipped.translate(["Two dogs play in the snow."]) == ["Zwei Hunde spielen im Schnee."]
+
+
+def test_tf_serving_has_its_ops():
+    checked_graph(find(SHIPPED))
 
 
 def test_it_carries_its_parts():

@@ -9,6 +9,7 @@ import sentencepiece
 from keras_transformer import Translator, beam_search, grow_vocabulary
 from keras_transformer.data import multi30k
 from keras_transformer.pretrained.importer import read_checkpoint
+from tests.exporting.stock import checked_graph
 from tests.helpers import DATA, cli, needs_data, set_flags
 
 pytestmark = [pytest.mark.torch, needs_data, pytest.mark.filterwarnings("ignore:.*were cut")]
@@ -164,6 +165,7 @@ def test_scores_and_beams_are_those_of_transformers_without_the_pad(marian, pair
 def test_an_imported_marian_model_is_an_ordinary_run(marian, pairs, tmp_path):
     run, sources = tmp_path / "run", [source for source, _ in pairs[:50]]
     cli("import", marian, "--out", run, "--prefix", ">>deu<<")
+    checked_graph(run / "saved_model" / "1")
     translator = Translator.load(run)
     ours = translator.translate(sources, beam_size=1, max_length=20)
     assert translator.align(["dog"], ["ein Hund"]) == [[(0, 0), (0, 1)]]
