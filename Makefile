@@ -12,7 +12,7 @@ DATA_FLAG := $(if $(DATA),--data-dir $(DATA))
 NEWS ?= $(foreach side,en de,$(wildcard ../shared/data/wmt/newstest2014.$(side).gz))
 NEWS_FLAGS := $(if $(strip $(NEWS)),--t5 runs/t5 --news $(NEWS))
 
-.PHONY: demo test test-all test-slow test-processes test-jax test-torch lint bench
+.PHONY: demo test test-all test-slow test-processes test-jax test-torch test-lowest lint bench
 
 demo: .venv/.base
 	$(COMMAND) train --dataset demo --epochs 6 --set num_layers=2 --out runs/demo
@@ -26,7 +26,7 @@ test: .venv/.dev
 # One session for the first three kinds, so that they share the run that they train.
 test-all: .venv/.dev
 	$(PYTEST) -m "not torch" --dist worksteal --durations 20
-	$(MAKE) test-jax test-torch
+	$(MAKE) test-jax test-torch test-lowest
 
 test-slow: .venv/.dev
 	$(PYTEST) -m "slow or thorough"
@@ -41,6 +41,18 @@ test-jax: .venv/.dev
 test-torch: .venv/.torch
 	$(PYTEST) -m torch
 	KERAS_BACKEND=torch $(PYTEST) $(PORTABLE)
+
+# The oldest releases that pyproject.toml allows. `pretrained` comes last, as it raises a bound.
+test-lowest: INSTALL := $(BIN)/uv pip install --quiet --python .venv/lowest
+test-lowest: QUICK := .venv/lowest/bin/pytest -q --disable-warnings -m "not (slow or torch)"
+test-lowest: .venv/.dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(INSTALL) --resolution lowest-direct --editable ".[ctranslate2,serve]"
+	$(INSTALL) --constraint constraints.txt filelock httpx hypothesis pytest pytest-xdist
+	$(QUICK) tests/cli/test_commands.py tests/server/test_server.py tests/data \
+		tests/exporting/test_ctranslate.py
+	$(INSTALL) --resolution lowest-direct --upgrade --editable ".[pretrained]"
+	$(QUICK) tests/pretrained
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
