@@ -95,11 +95,11 @@ class _Rules(OptimizerHooks):
             and self._updates_before_fit >= self.schedule.total_steps
         ):
             raise ValueError(self._spent())
-        self._updates_before_fit = int(self.iterations)
+        self._updates_before_fit = int(ops.convert_to_numpy(self.iterations))
 
     def load_own_variables(self, store: Any) -> None:
         super().load_own_variables(store)
-        self._updates_before_fit = int(self.iterations)
+        self._updates_before_fit = int(ops.convert_to_numpy(self.iterations))
 
     def _spent(self) -> str:
         return (

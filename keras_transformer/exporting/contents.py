@@ -23,6 +23,7 @@ import pydantic
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
+from keras_transformer.layers.parts import is_stock
 from keras_transformer.runs import Run, Vocabulary, names
 from keras_transformer.runs.vocabulary import LEXICON, load_lexicon, save_lexicon
 
@@ -109,7 +110,7 @@ def _rebuilding(saved_model: Path) -> Iterator[Callable[[str], Any]]:
 
 def named_weights(model: keras.Model) -> dict[str, keras.Variable]:
     """Our models' weights by attribute. A user's are numbered, as in `get_weights`."""
-    if type(model).__module__.startswith("keras_transformer."):
+    if type(model).__module__.startswith("keras_transformer.") and is_stock(model):
         return names.model_weights(model)
     return {str(index): weight for index, weight in enumerate(model.weights)}
 

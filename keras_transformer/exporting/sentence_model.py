@@ -170,7 +170,8 @@ class SentenceModel:
         source, target = (tf.strings.reduce_join(x)[None] for x in (source_parts, target_parts))
         source_ids = self.source_rows(*self.source_ids("source", source), [0])
         labels = self.target.pad(self.target.with_end(self.target.tokenize(target)))
-        labels = labels[:, : self.model.max_positions]  # a search may have run to the very last
+        # A search may have run to the very last position.
+        labels = tf.reshape(labels, [1, -1])[:, : self.model.max_positions]
         inputs = source_ids, self._decoder_inputs(labels)
         _, weights = self.model(inputs, return_attention_scores=True)
         if "cross" not in (weights or {}):

@@ -45,6 +45,7 @@ def with_network(model, network):
     block = model.get_layer("decoder").blocks[0]
     network.build((None, None, block.feed_forward.contract.units))
     block._tracker.unlock()
+    block._layers.remove(block.feed_forward)
     block.feed_forward = network
     return scramble(model, 0.3)
 

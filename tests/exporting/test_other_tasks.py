@@ -84,7 +84,7 @@ def test_files_that_name_their_languages_give_a_translator_of_prose(unseen, tmp_
     flags = set_flags(**SHAPE, max_steps=2, vocabulary_size=450, max_validation_pairs=2)
     cli("train", "--source", files[0], "--target", files[1], "--out", tmp_path / "run", *flags)
     text = "<p>the <b>dog</b> sees {name}</p>\n\n<p>a bird sees %s</p>"
-    translate = tf.saved_model.load(tmp_path / "run" / "saved_model" / "1").signatures
-    (found,) = translate["serving_default"](text=tf.constant([text]))["translation"].numpy()
+    loaded = tf.saved_model.load(tmp_path / "run" / "saved_model" / "1")
+    (found,) = loaded.signatures["serving_default"](text=tf.constant([text]))["translation"].numpy()
     first, second = found.decode().split("</p>\n\n<p>")
     assert all(part in first for part in ("<p>", "<b>", "</b>", "{name}")) and "%s" in second
