@@ -53,8 +53,9 @@ class BLEU(keras.callbacks.Callback):
         self._translator = None
 
     def on_train_begin(self, logs: Any = None) -> None:
-        if self.model.built:  # a wrong tokenizer or option is then refused before the first epoch
-            self._translate([self.pairs[0][0]])
+        # A wrong tokenizer or option, or too long a text, is then refused before the first epoch.
+        if self.model.built:
+            self._translate([max((source for source, _ in self.pairs), key=len)])
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         logs["val_bleu"] = self.score()

@@ -123,20 +123,27 @@ def _padding(y_true: Tensor, y_pred: Tensor, is_loss: bool) -> tuple[Tensor | No
         pad_ids = _PAD_IDS.get(model)
     pad_id = (pad_ids or {}).get(y_pred.shape[-1])
     # JAX's training step drops both after the loss, but the metrics get the same labels.
-    if is_loss and internals.jax_trace(y_true):
+    if not _jax_step(y_true):
+        return mask, pad_id
+    if is_loss:
         internals.note(y_true, "padding", (mask, pad_id))
     return internals.noted(y_true, "padding") or (mask, pad_id)
 
 
 def note_padding(ids: Tensor) -> None:
     """Say that a training step masks these ids, which JAX hides from its metrics."""
-    if (trace := internals.jax_trace(ids)) and internals.is_training():
-        internals.note(trace, f"masked_{ids.shape}", True)
+    if internals.is_training() and (step := _jax_step(ids)):
+        internals.note(step, f"masked_{ids.shape}", True)
+
+
+def _jax_step(x: Tensor) -> Any:
+    """On JAX, what stands for the step that `x` belongs to: its tracing or, eagerly, its model."""
+    return backends.name() == "jax" and (internals.jax_trace(x) or internals.model_in_step())
 
 
 def _require_no_lost_mask(y_true: Tensor) -> None:
-    trace = internals.jax_trace(y_true)
-    was_masked = trace and internals.noted(trace, f"masked_{y_true.shape[:2]}")
+    step = _jax_step(y_true)
+    was_masked = step and internals.noted(step, f"masked_{y_true.shape[:2]}")
     if was_masked and internals.noted(y_true, "padding") is None:
         raise ValueError(
             "When Keras trains on JAX, it hands the padding mask to the loss alone, so this metric "

@@ -11,12 +11,15 @@ from keras_transformer.callbacks import BLEU
 from keras_transformer.data.batches import Batches
 from keras_transformer.data.shards import Pair, Shards
 from keras_transformer.errors import InputError
+from keras_transformer.exporting.signatures import MAX_INPUT_IDS
 from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.metrics import Perplexity, TokenAccuracy
 from keras_transformer.models.base import TranslationModel
 from keras_transformer.progress import notice
 from keras_transformer.runs import Vocabulary
 from keras_transformer.runs.settings import Recipe
+from keras_transformer.text.facts import treatment
+from keras_transformer.text.tokenizer import Tokenizer
 from keras_transformer.training.devices import micro_batch_tokens
 from keras_transformer.training.preparation import longest_pair
 
@@ -28,7 +31,7 @@ class Validation:
         self, model: TranslationModel, vocabulary: Vocabulary, pairs: Sequence[Pair], recipe: Recipe
     ) -> None:
         self.model, tokenizers = model, vocabulary.tokenizers
-        scored = pairs[: recipe.max_validation_pairs]
+        scored = _translatable(pairs[: recipe.max_validation_pairs], model, vocabulary.tokenizer)
         self._bleu = BLEU(scored, vocabulary.tokenizer, vocabulary.target_tokenizer)
         self._bleu.set_model(model)
         max_length = longest_pair(recipe, model)
@@ -71,3 +74,17 @@ class Validation:
         self._mean_loss.update_state(self._loss(labels, logits), tokens)
         for metric in self._metrics:
             metric.update_state(labels, logits)
+
+
+def _translatable(
+    pairs: Sequence[Pair], model: TranslationModel, tokenizer: Tokenizer
+) -> Sequence[Pair]:
+    """Only prose is split to fit the model. Any other text that is too long would be refused."""
+    if treatment(tokenizer) == "prose":
+        return pairs
+    limit = min(MAX_INPUT_IDS, model.max_positions or MAX_INPUT_IDS)
+    sources = tokenizer.encode_lazily((source for source, _ in pairs), source=True)
+    kept = [pair for pair, ids in zip(pairs, sources, strict=True) if len(ids) <= limit]
+    if left_out := len(pairs) - len(kept):
+        notice(f"The validation BLEU leaves out {left_out:,} sources of over {limit} pieces.")
+    return kept or pairs
