@@ -1,4 +1,4 @@
-"""This checkout against another git revision: training and translating with `tiny`, by turns.
+"""This checkout against another git revision: training, translating and `generate`, by turns.
 
 Each side runs its own workers and its own export of RUN, so RUN must be one that both can open.
 """
@@ -10,6 +10,7 @@ import subprocess
 from pathlib import Path
 
 import harness
+from generation import JOB
 from harness import COMMAND, HERE, WORK, Worker
 
 from keras_transformer.data import multi30k
@@ -57,18 +58,29 @@ def translating(roots, run, data, rounds):
     harness.report("One sentence, ms", times, next(iter(roots)), digits=1)
 
 
+def generating(roots, rounds):
+    workers = {name: Worker("generate_ours", root=root, **JOB) for name, root in roots.items()}
+    for rows in JOB["batches"]:
+        answers = harness.by_turns(workers, f"greedy-{rows}", rounds)
+        rates = {name: [a["result"] / a["seconds"] for a in answers[name]] for name in roots}
+        harness.report(f"`generate`, batch of {rows}, tokens/s", rates, next(iter(roots)))
+    harness.close(workers)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("revision")
-    parser.add_argument("run", type=Path, help="a `tiny` run, trained on Multi30k")
+    parser.add_argument("run", type=Path, help="a `tiny` run on Multi30k; to translate, any model")
     parser.add_argument("--data-dir", type=Path)
-    parser.add_argument("--only", choices=["training", "translating"])
+    parser.add_argument("--only", choices=["training", "translating", "generating"])
     parser.add_argument("--steps", type=int, default=20)
     parser.add_argument("--rounds", type=int, default=7)
     arguments = parser.parse_args()
     run, data = arguments.run.resolve(), arguments.data_dir or multi30k.download()
     roots = {arguments.revision: check_out(arguments.revision), NOW: HERE.parent.resolve()}
-    if arguments.only != "training":
+    if arguments.only in (None, "translating"):
         translating(roots, run, data.resolve(), arguments.rounds)
-    if arguments.only != "translating":
+    if arguments.only in (None, "training"):
         training(roots, run, data.resolve(), arguments.steps, arguments.rounds)
+    if arguments.only in (None, "generating"):
+        generating(roots, arguments.rounds)

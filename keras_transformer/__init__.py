@@ -10,27 +10,27 @@ from typing import TYPE_CHECKING, Any
 from keras_transformer import layers, losses, metrics, models, optimizers, schedules
 from keras_transformer.models.attention_maps import attention_scores
 from keras_transformer.optimizers import make_optimizer
-from keras_transformer.process import tune_process
-from keras_transformer.text import registration as _registration  # noqa: F401
+from keras_transformer.support.process import tune_process
+from keras_transformer.tokenizers import registration as _registration  # noqa: F401
 
 if TYPE_CHECKING:
     from keras_transformer.data.batches import make_dataset
-    from keras_transformer.decoding.beams import beam_search
-    from keras_transformer.decoding.generation import generate
     from keras_transformer.exporting.saved_model import export
-    from keras_transformer.text.tokenizer import Tokenizer
+    from keras_transformer.generation.beam_search import beam_search
+    from keras_transformer.generation.generate import generate
+    from keras_transformer.tokenizers.tokenizer import Tokenizer
     from keras_transformer.training.growth import grow_vocabulary
     from keras_transformer.training.run import train
     from keras_transformer.translation.translator import Translation, Translator
 
 _LAZY = {
-    "Tokenizer": "text.tokenizer",
+    "Tokenizer": "tokenizers.tokenizer",
     "Translation": "translation.translator",
     "Translator": "translation.translator",
-    "beam_search": "decoding.beams",
+    "beam_search": "generation.beam_search",
     "export": "exporting.saved_model",
     "grow_vocabulary": "training.growth",
-    "generate": "decoding.generation",
+    "generate": "generation.generate",
     "make_dataset": "data.batches",
     "train": "training.run",
 }

@@ -6,10 +6,10 @@ from typing import Any
 import keras
 
 from keras_transformer.data.shards import Pair, each_pair
-from keras_transformer.decoding.options import SearchOptions
 from keras_transformer.errors import InputError
 from keras_transformer.evaluation import choose_tokenization, corpus_scores
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.generation.options import SearchOptions
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translation.translator import Translator
 
 __all__ = ["BLEU"]
@@ -64,7 +64,7 @@ class BLEU(keras.callbacks.Callback):
         """Cased sacreBLEU, from 0 to 100, with the model's weights as they are now."""
         sources, references = zip(*self.pairs, strict=True)
         self.translations = self._translate(sources)
-        tokenize = choose_tokenization(references, self._text_handling[0].facts.target_language)
+        tokenize = choose_tokenization(references, self._text_handling[0].metadata.target_language)
         return float(corpus_scores(self.translations, references, tokenize)["bleu"])
 
     def _translate(self, sources: Iterable[str]) -> list[str]:

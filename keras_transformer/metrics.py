@@ -8,15 +8,17 @@ from typing import Any, Self
 import keras
 from keras import ops
 
-from keras_transformer import internals, labels
-from keras_transformer._common import Tensor, register
-from keras_transformer.labels import (
+from keras_transformer.compat.configs import upgrade_objective
+from keras_transformer.losses import labels
+from keras_transformer.losses.labels import (
     IgnoreClass,
     Labelled,
     check_ignore_class,
     read_labels,
     surprise,
 )
+from keras_transformer.support import internals
+from keras_transformer.support.common import Tensor, register
 
 __all__ = ["Perplexity", "TokenAccuracy"]
 
@@ -41,7 +43,7 @@ class _TokenMean(keras.metrics.Mean):
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**labels.upgrade(config))
+        return cls(**upgrade_objective(config))
 
 
 @register

@@ -7,11 +7,12 @@ from typing import Any, Literal, Self
 import keras
 from keras import ops
 
-from keras_transformer import replicas
-from keras_transformer._common import Tensor, check_choice, check_positive, register
-from keras_transformer.internals import OptimizerHooks
-from keras_transformer.refusals import give_pending_warnings, warn_if
+from keras_transformer.compat.configs import upgrade_muon
 from keras_transformer.schedules import LinearSchedule, make_schedule
+from keras_transformer.support import replicas
+from keras_transformer.support.common import Tensor, check_choice, check_positive, register
+from keras_transformer.support.internals import OptimizerHooks
+from keras_transformer.support.refusals import give_pending_warnings, warn_if
 
 __all__ = ["Muon", "make_optimizer"]
 
@@ -179,7 +180,7 @@ class Muon(_Rules):
     def _excluded(self, matrices: list[keras.Variable]) -> set[int]:
         named = [x for x in matrices if set(self.exclude_layers).intersection(x.path.split("/"))]
         last = self.exclude_last_matrix
-        if last is None:  # release 0.2.0 stored the output layer's name, which loading may change
+        if last is None:  # see `upgrade_muon`
             last = bool(self.exclude_layers and not named)
         return set(map(id, named + matrices[-1:] if last else named))
 
@@ -241,7 +242,7 @@ class Muon(_Rules):
 
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Self:
-        return super().from_config({"exclude_last_matrix": None} | config, custom_objects)
+        return super().from_config(upgrade_muon(config), custom_objects)
 
 
 def orthogonalize(x: Tensor, dtype: str = "float32") -> Tensor:

@@ -5,8 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer._common import Tensor, check_choice, check_positive, register
 from keras_transformer.errors import InputError
+from keras_transformer.support.common import Tensor, check_choice, check_positive, register
 
 __all__ = ["LinearSchedule", "WarmupSchedule"]
 

@@ -91,8 +91,8 @@ def score(
     process.tune_for_translating()
     from keras_transformer import Translator
     from keras_transformer.data import read_aligned
-    from keras_transformer.progress import bar
-    from keras_transformer.translation.pieces import PieceCounter
+    from keras_transformer.support.progress import bar
+    from keras_transformer.translation.token_counts import PieceCounter
 
     # A pipe can be read only once. Files that differ in length are refused before any work.
     total = None

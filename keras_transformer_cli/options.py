@@ -16,7 +16,7 @@ Model = Annotated[
 Encoding = Annotated[str, typer.Option(metavar="NAME", help="The encoding of the text files.")]
 
 # Importing this file through its package would import Keras, and `--help` would take seconds.
-_SEARCH_OPTIONS = Path(__file__).parents[1] / "keras_transformer" / "decoding" / "options.py"
+_SEARCH_OPTIONS = Path(__file__).parents[1] / "keras_transformer" / "generation" / "options.py"
 SEARCH_DEFAULTS = runpy.run_path(str(_SEARCH_OPTIONS))["SearchOptions"]()
 
 

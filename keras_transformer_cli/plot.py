@@ -42,7 +42,7 @@ def plot(
         raise UsageError(f"--show {show} {'needs a' if is_attention else 'takes no'} TEXT.")
     if out.exists() and not force:
         raise UsageError(f"{out} already exists. Name a new file, or add --force.")
-    from keras_transformer.files import atomic_file
+    from keras_transformer.support.files import atomic_file
 
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # one message has named the font

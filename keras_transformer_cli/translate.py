@@ -94,7 +94,7 @@ def reported(
     found: Iterable[list["Translation"]], total: int | None, show_progress: bool = True
 ) -> Iterator[list["Translation"]]:
     """Each line's translations, with a progress bar, and a notice where the best was cut."""
-    from keras_transformer.progress import bar, notice
+    from keras_transformer.support.progress import bar, notice
 
     lines = bar("Translating", unit="lines", iterable=found, total=total, disable=not show_progress)
     for number, results in enumerate(lines, 1):

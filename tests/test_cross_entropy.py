@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_transformer.cross_entropy import cross_entropy
+from keras_transformer.losses.cross_entropy import cross_entropy
 from tests.helpers import close, normal, softmax
 
 LABELS, WEIGHTS = np.array([4, 0, 4]), np.array([1.0, -2.0, 0.5], "float32")

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import keras
 import pytest
 
-from keras_transformer import internals
-from keras_transformer.internals import OptimizerHooks
+from keras_transformer.support import internals
+from keras_transformer.support.internals import OptimizerHooks
 from tests.helpers import array, close, tensor
 
 
@@ -128,3 +128,47 @@ def test_tensorflow_tells_whether_it_traces_for_xla(jit_compile):
     import tensorflow as tf
 
     assert tf.function(internals.is_tracing_for_xla, jit_compile=jit_compile)() == jit_compile
+
+
+def test_a_layer_can_keep_something_for_one_outermost_call():
+    seen = []
+
+    def look(x):
+        seen.append(
+            (internals.kept_for_this_call(lambda model: [model]), internals.is_finding_shapes())
+        )
+        return x
+
+    model = keras.Sequential([keras.layers.Lambda(look, (1,)) for _ in range(2)])
+    model.build((None, 1))
+    for _ in range(2):
+        model(tensor([[1.0]]))
+    (first, _), (second, finding), (third, _), _ = seen[-4:]
+    assert first == [model] and second is first and third is not first and not finding
+    assert internals.kept_for_this_call(list) is None
+    keras.layers.Lambda(look)(keras.Input((1,)))
+    assert seen[-1][1]
+
+
+def test_a_copy_with_other_parts_leaves_the_layer_alone():
+    with keras.RematScope("full"):
+        layer = keras.layers.Dense(1, dtype="mixed_bfloat16")
+    layer.build((None, 1))
+    copy = internals.with_parts(layer, units=2)
+    assert (layer.units, copy.units) == (1, 2) and internals.all_layers_in(layer) == [layer]
+    assert internals.has_remat_scope(layer) and not internals.has_remat_scope(copy)
+    with internals.autocast(layer):
+        assert "bfloat16" in str(layer.kernel.value.dtype)
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="is TensorFlow's")
+def test_a_tape_calls_our_gradient_also_in_a_graph():
+    import tensorflow as tf
+
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = internals.with_gradient(tf.square, lambda dy: [7 * dy], x)
+        return tape.gradient(y, x)
+
+    assert slope(tf.ones([])) == tf.function(slope)(tf.ones([])) == 7

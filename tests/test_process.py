@@ -5,7 +5,8 @@ import sys
 
 import pytest
 
-from keras_transformer import process, tune_process
+from keras_transformer import tune_process
+from keras_transformer.support import process
 from tests.helpers import python
 
 

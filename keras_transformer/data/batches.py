@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer._common import check_positive
 from keras_transformer.data.shards import (
     DEFAULT_MAX_LENGTH,
     Batch,
@@ -23,8 +22,9 @@ from keras_transformer.data.shards import (
 )
 from keras_transformer.data.splitting import refusing_skip, split_by_source
 from keras_transformer.errors import InputError
-from keras_transformer.text.inputs import each_text, refuse_table
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.support.common import check_positive
+from keras_transformer.tokenizers.inputs import each_text, refuse_table
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 
 def make_dataset(

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 
 from keras_transformer.data.shards import Pair, each_pair
-from keras_transformer.progress import bar
+from keras_transformer.support.progress import bar
 
 _SEPARATORS = re.compile("[\t\r\n]")  # the tokenizer takes these for spaces anyway
 SAMPLE_PAIRS = 100_000

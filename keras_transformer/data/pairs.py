@@ -3,7 +3,7 @@
 from collections.abc import Generator, Iterable, Iterator
 
 from keras_transformer.data.languages import Codes, Language, codes_of, from_code
-from keras_transformer.progress import notice
+from keras_transformer.support.progress import notice
 
 Reader = Generator[tuple[str, str], None, Codes | None]  # yields pairs, and returns their languages
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from keras_transformer.data.packing import pack
 from keras_transformer.errors import InputError
-from keras_transformer.text.inputs import refuse_table
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.tokenizers.inputs import refuse_table
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 Pair = tuple[str, str]
 Batch = tuple[Any, np.ndarray]  # the model's inputs, and the labels

@@ -12,7 +12,7 @@ from keras_transformer.data.lines import StrPath, read_lines
 from keras_transformer.data.pairs import PairStream, Reader
 from keras_transformer.data.rows import Row, csv_rows, tsv_rows
 from keras_transformer.errors import InputError
-from keras_transformer.progress import notice
+from keras_transformer.support.progress import notice
 
 SAMPLE_ROWS = 200  # a table's columns are judged from these
 _HEADER_ROWS = 10  # the header is among the first few rows that are not empty

@@ -11,7 +11,7 @@ from keras_transformer.data.languages import Codes, codes_of, from_code, places_
 from keras_transformer.data.lines import StrPath, opened, unpacked
 from keras_transformer.data.pairs import Reader
 from keras_transformer.errors import InputError
-from keras_transformer.progress import notice
+from keras_transformer.support.progress import notice
 
 _XML_LANG = "{http://www.w3.org/XML/1998/namespace}lang"
 _ADVICE = "Name the source and the target with --languages."

@@ -2,10 +2,10 @@
 
 import tensorflow as tf
 
-from keras_transformer.text.pairs import Pairs
-from keras_transformer.text.restoring import Attend
-from keras_transformer.text.tokens import PYTHON_SPACES
-from keras_transformer.text.vectors import count_by, total_before
+from keras_transformer.prose.lexer import PYTHON_SPACES
+from keras_transformer.prose.pairs import Pairs
+from keras_transformer.prose.restoring import Attend
+from keras_transformer.prose.vectors import count_by, total_before
 
 
 def align_words(pairs: Pairs, count: tf.Tensor, attend: Attend) -> tf.Tensor:

@@ -7,15 +7,15 @@ import numpy as np
 
 from keras_transformer.errors import InputError
 from keras_transformer.exporting.contents import Kind
-from keras_transformer.models.adapters import Adapter, adapt
-from keras_transformer.models.protocol import HasSourceDim, Searchable
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.models.adapters import adapt
+from keras_transformer.models.decodable import Decodable
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 _SPARE_IDS = 128  # T5 has as many; a matrix is also often rounded up to a multiple of 64
 
 
-def fitted(model: Any, tokenizer: Tokenizer, target_tokenizer: Tokenizer | None) -> Any:
-    """The model as `models.protocol` asks, if it can have been trained with these tokenizers."""
+def decodable(model: Any, tokenizer: Tokenizer, target_tokenizer: Tokenizer | None) -> Decodable:
+    """The model as decoding needs it, with any special id that it lacks from the tokenizer."""
     target = target_tokenizer or tokenizer
     for part, kind in ((model, keras.Model), (tokenizer, Tokenizer), (target, Tokenizer)):
         if not isinstance(part, kind):
@@ -27,37 +27,34 @@ def fitted(model: Any, tokenizer: Tokenizer, target_tokenizer: Tokenizer | None)
             )
     require_finite(model)
     try:  # a missing start id is refused below, where it matters
-        decoded = adapt(
+        return adapt(
             model, pad_id=target.pad_id, start_id=target.start_id or 0, end_id=target.end_id
         )
     except ValueError as error:
         raise InputError(str(error)) from error
 
-    if kind_of(decoded) == "language model":
-        if target is not tokenizer:
-            raise InputError("This is a language model, so `target_tokenizer` has no use.")
-        require_size("model's", tokenizer, decoded.vocabulary_size)
-    else:
-        size = decoded.target_vocabulary_size or decoded.vocabulary_size
-        declares_two = decoded.target_vocabulary_size and not isinstance(decoded, Adapter)
-        if declares_two and target_tokenizer is None:
-            raise InputError(
-                "This model has a target vocabulary, so it needs `target_tokenizer`. If one "
-                "tokenizer serves both sides, give it twice."
-            )
-        if kind_of(decoded) == "translator":
-            require_size("source", tokenizer, decoded.vocabulary_size)
-        require_size("target", target, size)
-        require_start_and_end(target)
-    require_same_ids(decoded, target)
-    return decoded
+
+def require_translators_tokenizers(
+    model: Decodable, tokenizer: Tokenizer, target_tokenizer: Tokenizer | None
+) -> None:
+    """That the model can have been trained with them."""
+    target = target_tokenizer or tokenizer
+    if getattr(model.model, "target_vocabulary_size", None) and target_tokenizer is None:
+        raise InputError(
+            "This model has a target vocabulary, so it needs `target_tokenizer`. If one tokenizer "
+            "serves both sides, give it twice."
+        )
+    if kind_of(model) == "translator":
+        require_size("source", tokenizer, model.vocabulary_size)
+    require_size("target", target, model.output_size)
+    require_start_and_end(target)
+    require_same_ids(model, target)
 
 
-def kind_of(decoded: object) -> Kind:
-    if not isinstance(decoded, Searchable):
+def kind_of(model: Decodable) -> Kind:
+    if not model.has_source:
         return "language model"
-    reads_features = isinstance(decoded, HasSourceDim) and decoded.source_dim is not None
-    return "model of features" if reads_features else "translator"
+    return "translator" if model.source_dim is None else "model of features"
 
 
 def require_translator(kind: Kind) -> None:
@@ -90,7 +87,7 @@ def require_size(side: str, tokenizer: Tokenizer, size: int | None) -> None:
     if size is None:
         return
     spare = size - tokenizer.vocabulary_size
-    published = tokenizer.facts.usual_length is None
+    published = tokenizer.metadata.usual_length is None
     rounded = spare <= _SPARE_IDS and (published or size % 64 == 0 or spare < 8)
     # Keras's tutorials size a model by `max_tokens`, which the vocabulary need not reach.
     if spare < 0 or not (rounded or tokenizer.is_from_keras):

@@ -22,8 +22,9 @@ import keras
 import pydantic
 import tensorflow as tf
 
+from keras_transformer.compat.configs import metadata_of_export
 from keras_transformer.errors import InputError
-from keras_transformer.layers.parts import is_stock
+from keras_transformer.layers.keras_support.parts import is_stock
 from keras_transformer.runs import Run, Vocabulary, names
 from keras_transformer.runs.vocabulary import LEXICON, load_lexicon, save_lexicon
 
@@ -47,7 +48,7 @@ class Description(pydantic.BaseModel, frozen=True):
 def write(saved_model: Path, run: Run, **description: Any) -> None:
     folder, (tokenizer, target_tokenizer, lexicon) = saved_model / FOLDER, run.vocabulary
     folder.mkdir(exist_ok=True)
-    language = tokenizer.facts.target_language
+    language = tokenizer.metadata.target_language
     described = Description(format_version=FORMAT_VERSION, target_language=language, **description)
     (folder / _DESCRIPTION).write_text(described.model_dump_json(indent=2) + "\n")
     parts = _configs(model=run.model, tokenizer=tokenizer, target_tokenizer=target_tokenizer)
@@ -89,9 +90,7 @@ def read_vocabulary(saved_model: Path) -> Vocabulary:
         tokenizer, target = part("tokenizer"), part("target_tokenizer")
     description, lexicon = read_description(saved_model), saved_model / FOLDER / LEXICON
     vocabulary = Vocabulary(tokenizer, target, load_lexicon(lexicon) if lexicon.exists() else None)
-    if description.format_version == 1:  # it keeps the decision that it was exported with
-        return vocabulary.with_facts(prose=description.prose)
-    return vocabulary
+    return vocabulary.with_metadata(**metadata_of_export(description))
 
 
 @contextmanager

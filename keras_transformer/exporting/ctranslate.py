@@ -10,12 +10,14 @@ from keras_transformer import runs
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import checks
 from keras_transformer.exporting.signatures import MAX_OUTPUT_IDS
-from keras_transformer.files import atomic_folder
 from keras_transformer.layers import MultiHeadAttention
 from keras_transformer.layers.feed_forward import GATED_ACTIVATIONS
+from keras_transformer.layers.keras_support.parts import is_stock
+from keras_transformer.layers.keras_support.signatures import overrides
 from keras_transformer.layers.positions import RelativeBias, sinusoids
 from keras_transformer.models import Transformer
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.support.files import atomic_folder
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 _ACTIVATIONS = {
     "relu": specs.Activation.RELU,
@@ -31,7 +33,7 @@ _ACTIVATIONS = {
 def export_ctranslate2(run: runs.Run, path: Path, quantization: str | None = None) -> None:
     """Write a CTranslate2 model, and its tokenizers, into the new folder `path`."""
     model, vocabulary = _expressible(run.model), run.vocabulary
-    checks.fitted(model, *vocabulary[:2])
+    checks.require_translators_tokenizers(checks.decodable(model, *vocabulary[:2]), *vocabulary[:2])
     if any(tokenizer.is_from_keras for tokenizer in vocabulary.tokenizers):
         raise InputError("CTranslate2's export needs SentencePiece, not a TextVectorization.")
     options = {
@@ -73,6 +75,11 @@ def export_ctranslate2(run: runs.Run, path: Path, quantization: str | None = Non
 def _expressible(model: Any) -> Transformer:
     if not isinstance(model, Transformer):
         raise InputError(f"CTranslate2 runs Transformers only, not a {type(model).__name__}.")
+    options = model.options.attention, model.options.feed_forward, model.options.block
+    if any(options) or not is_stock(model) or overrides(model, "call", "decoder_outputs"):
+        raise InputError(
+            "CTranslate2 cannot run a part or a `call` of your own. Export a SavedModel."
+        )
     if any(weight.dtype == "int8" for weight in model.weights):
         raise InputError("This model is quantised. Export it in floats, with --quantization int8.")
     refused = {

@@ -7,20 +7,21 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from keras_transformer.decoding.shortlist import Lexicon
 from keras_transformer.errors import InputError
-from keras_transformer.exporting import checks, contents, folding
-from keras_transformer.exporting.features import FeatureGraph
+from keras_transformer.exporting import checks, contents
 from keras_transformer.exporting.forks import require_own_process
-from keras_transformer.exporting.graph import TextGraph
-from keras_transformer.exporting.language import LanguageGraph
+from keras_transformer.exporting.generate import Generating
 from keras_transformer.exporting.slimming import slim_saved_model
+from keras_transformer.exporting.task import Task
+from keras_transformer.exporting.translate import Translating
+from keras_transformer.exporting.translate_features import TranslatingFeatures
 from keras_transformer.exporting.warmup import write_warmup_requests
-from keras_transformer.files import atomic_folder, require_unused
-from keras_transformer.layers.parts import is_stock
-from keras_transformer.models.base import TranslationModel
+from keras_transformer.generation.shortlist import Lexicon
+from keras_transformer.layers.keras_support.parts import is_stock
+from keras_transformer.models.translation import TranslationModel
 from keras_transformer.runs import Run, RunFolder, Vocabulary
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.support.files import atomic_folder, require_unused
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 
 def export(
@@ -65,48 +66,44 @@ def add_version(run: Run, folder: Path, prose: bool | None = None) -> Path:
 def save(run: Run, path: Path, prose: bool | None = None) -> None:
     require_unused(path)
     run = Run(in_float32(run.model), run.vocabulary)
-    graph = graph_of(run, prose)
-    if graph.kind == "translator":
-        folding.require_same_logits(graph.model)
+    task = task_of(run.model, *run.vocabulary, prose)
+    task.backbone.verify()
     if prose is not None:  # so that the parts, exported again, give the same
-        run = Run(run.model, run.vocabulary.with_facts(prose=bool(prose)))
+        run = Run(run.model, run.vocabulary.with_metadata(prose=bool(prose)))
     # Only what the functions read is tracked, so no optimiser state or second copy is stored.
     root = tf.Module()
     root.weights = {name: w.value for name, w in contents.named_weights(run.model).items()}
     root.tokenizers = [tokenizer.pieces for tokenizer in run.vocabulary.tokenizers]
-    root.prepared = graph.prepared
+    root.prepared = task.backbone.prepared
     with atomic_folder(path) as draft:
         options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(root, str(draft), graph.signatures, options)
+        tf.saved_model.save(root, str(draft), task.signatures, options)
         slim_saved_model(draft)
-        working = [name for name in graph.signatures if graph.has_attention or name != "align"]
-        example = graph.example() if isinstance(graph, FeatureGraph) else None
-        write_warmup_requests(draft, working, example)
-        about = {"kind": graph.kind, "prose": graph.prose, "has_attention": graph.has_attention}
-        contents.write(draft, run, **about)
+        write_warmup_requests(draft, task.warmup_requests())
+        contents.write(
+            draft, run, kind=task.kind, prose=task.prose, has_attention=task.has_attention
+        )
 
 
-def graph_of(run: Run, prose: bool | None = None) -> Any:
-    return graph_of_model(run.model, *run.vocabulary, prose)
-
-
-def graph_of_model(
+def task_of(
     model: Any,
     tokenizer: Tokenizer,
     target_tokenizer: Tokenizer | None = None,
     lexicon: Lexicon | None = None,
     prose: bool | None = None,
-) -> TextGraph | LanguageGraph:
+) -> Task:
     """The functions that an export would hold, once the parts are known to fit together."""
     require_own_process()
-    decoded = checks.fitted(in_float32(model), tokenizer, target_tokenizer)
+    decoded = checks.decodable(in_float32(model), tokenizer, target_tokenizer)
     if (kind := checks.kind_of(decoded)) == "translator":
-        return TextGraph(decoded, tokenizer, target_tokenizer, lexicon, prose)
+        return Translating(decoded, tokenizer, target_tokenizer, lexicon, prose)
     if prose:
         raise InputError(f"`prose` is for a translator, but this is a {kind}.")
     if kind == "model of features":
-        return FeatureGraph(decoded, target_tokenizer or tokenizer)
-    return LanguageGraph(decoded, tokenizer)
+        return TranslatingFeatures(decoded, target_tokenizer or tokenizer)
+    if target_tokenizer not in (None, tokenizer):
+        raise InputError("This is a language model, so `target_tokenizer` has no use.")
+    return Generating(decoded, tokenizer)
 
 
 def in_float32(model: keras.Model) -> keras.Model:
@@ -114,7 +111,7 @@ def in_float32(model: keras.Model) -> keras.Model:
     checks.require_tensorflow()
     if not isinstance(model, TranslationModel) or model.compute_dtype == "float32":
         return model
-    if not is_stock(model):  # its config would not rebuild a user's parts
+    if not is_stock(model):  # a user's part may not follow its owner's precision
         return model
     copy = type(model).from_config({**model.get_config(), "dtype": "float32"})
     copy.set_weights(model.get_weights())

@@ -2,33 +2,32 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
-import keras
 import tensorflow as tf
 
-from keras_transformer.decoding.constrained import search_with_phrases
-from keras_transformer.decoding.options import SearchOptions
-from keras_transformer.decoding.phrases import Phrases
-from keras_transformer.decoding.prefixes import Prefixes
-from keras_transformer.decoding.sampling import Sampling
-from keras_transformer.decoding.search import Limits, Results, Scored, search
-from keras_transformer.decoding.shortlist import Lexicon, shortlisted_ids
-from keras_transformer.decoding.steps import Chooser
-from keras_transformer.decoding.well_formed import WellFormed
-from keras_transformer.exporting import folding
+from keras_transformer.exporting.backbone import Backbone
 from keras_transformer.exporting.batches import in_batches
-from keras_transformer.exporting.drawing import Draws, DrawsOrSearches, text_keys
 from keras_transformer.exporting.guards import checked
-from keras_transformer.exporting.prepared import Prepared
+from keras_transformer.exporting.sampling import Draws, text_keys
 from keras_transformer.exporting.signatures import MAX_INPUT_IDS, MAX_OUTPUT_IDS
+from keras_transformer.generation.constrained import search_with_phrases
+from keras_transformer.generation.loop import Stops, sample
+from keras_transformer.generation.options import SearchOptions
+from keras_transformer.generation.phrases import Phrases
+from keras_transformer.generation.prefixes import Prefixes
+from keras_transformer.generation.sampling import Sampling
+from keras_transformer.generation.search import Limits, NoSpecialIds, Results, Scored, search
+from keras_transformer.generation.shortlist import Lexicon, shortlisted_ids
+from keras_transformer.generation.steps import seldom
+from keras_transformer.generation.well_formed import WellFormed
 from keras_transformer.layers.kernels.attention import whole_matrices
-from keras_transformer.models import protocol
-from keras_transformer.models.adapters import Adapter
-from keras_transformer.text.answers import Found, Sentences
-from keras_transformer.text.clauses import Lengths
-from keras_transformer.text.required import Required
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.models.protocol import OutputWeights
+from keras_transformer.prose.answers import Found, Sentences
+from keras_transformer.prose.clauses import Lengths
+from keras_transformer.prose.required import Required
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 # In one batch: the pieces of all hypotheses at their caps, and the pieces that are scored at once.
 _SEARCH_BUDGET, _SCORE_BUDGET = 2**15, 2**11
@@ -41,14 +40,14 @@ class SentenceModel:
     tracing: Any = staticmethod(whole_matrices)  # no sentence is long enough to need chunks
 
     def __init__(
-        self, model: Any, source: Tokenizer, target: Tokenizer, lexicon: Lexicon | None
+        self, backbone: Backbone, source: Tokenizer, target: Tokenizer, lexicon: Lexicon | None
     ) -> None:
-        self.model, self.source, self.target, self.lexicon = model, source, target, lexicon
-        self.prepared = Prepared(lambda: (protocol.output_weights(model), folding.fold(model)))
-        self.limit = min(MAX_INPUT_IDS, protocol.max_source_length(model) or MAX_INPUT_IDS)
-        self.target_limit = min(MAX_INPUT_IDS, protocol.max_positions(model) or MAX_INPUT_IDS)
+        self.backbone, self.model = backbone, backbone.model
+        self.source, self.target, self.lexicon = source, target, lexicon
+        self.limit = min(MAX_INPUT_IDS, self.model.max_source_length or MAX_INPUT_IDS)
+        self.target_limit = min(MAX_INPUT_IDS, self.model.max_positions or MAX_INPUT_IDS)
         # A model that reads its padding would answer differently beside a longer sentence.
-        self._shares_batches = not isinstance(model, Adapter) or model.ignores_padding
+        self._shares_batches = self.model.ignores_padding
         self._shares_batches |= bool(source.row_length)
         self._attention = tf.function(
             self._cross_attention, input_signature=[_STRINGS, _STRINGS], autograph=False
@@ -56,10 +55,12 @@ class SentenceModel:
 
     def lengths(self) -> Lengths:
         """The sentences that the model was trained on, within what it can be given."""
-        facts = self.source.facts
+        metadata = self.source.metadata
         room = self.limit - len(self.source.encode(""))  # for the task prefix and the end id
-        longest = max(facts.longest or _UNRECORDED_LENGTHS.longest, _SHORT_SENTENCE)
-        return Lengths(facts.usual_length or _UNRECORDED_LENGTHS.usual, max(min(longest, room), 1))
+        longest = max(metadata.longest or _UNRECORDED_LENGTHS.longest, _SHORT_SENTENCE)
+        return Lengths(
+            metadata.usual_length or _UNRECORDED_LENGTHS.usual, max(min(longest, room), 1)
+        )
 
     def source_ids(self, name: str, sentences: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Padded ids, and how many each row has. Nothing is cut: too many are refused."""
@@ -77,7 +78,7 @@ class SentenceModel:
         return text_keys(sources)
 
     def default_caps(self, source_lengths: tf.Tensor) -> tf.Tensor:
-        recorded = self.target.facts.longest_output or 0
+        recorded = self.target.metadata.longest_output or 0
         return tf.maximum(2 * source_lengths, recorded) + 10
 
     def horizons(self, source_lengths: tf.Tensor) -> tf.Tensor:
@@ -123,8 +124,9 @@ class SentenceModel:
                 keys = self.keys(tf.gather(sentences.source, rows))
                 return draws.sampling(tf.gather(sentences.row, rows), keys)
 
-            chooser = DrawsOrSearches(draws.on, sampling)
-            ids, scores = self._search(source, *rest, chooser=chooser, width=width)
+            ids, scores = self._search(
+                source, *rest, draws=draws.on, sampling=sampling, width=width
+            )
             texts = self.target.detokenize(tf.reshape(ids, [-1, tf.shape(ids)[2]]))
             capped = ~tf.reduce_any(ids == self.model.end_id, axis=2)
             return Found(tf.reshape(texts, tf.shape(scores)), scores, capped)
@@ -191,7 +193,8 @@ class SentenceModel:
         cap_is_chosen: tf.Tensor,
         shortlist: tf.Tensor,
         *,
-        chooser: Chooser,
+        draws: tf.Tensor,
+        sampling: Callable[[], Sampling],
         width: tf.Tensor,
     ) -> Results:
         prefixes = Prefixes(prefix, self.target)
@@ -205,23 +208,43 @@ class SentenceModel:
         caps = tf.where(cap_is_chosen, limits.caps, tf.minimum(limits.caps + owed, MAX_OUTPUT_IDS))
         limits = limits._replace(caps=caps, horizons=limits.horizons + owed)
 
-        # Reading a variable costs as much as a small op, so read each once and not at every step.
-        values = [(w, tf.convert_to_tensor(w)) for w in folding.other_weights(self.model)]
-        with keras.StatelessScope(values), self.tracing():
-            weights, kernels = self.prepared.read()
-            model = folding.with_kernels(self.model, kernels)
+        with self.backbone.running() as weights, self.tracing():
             scored = self._scored(source_ids, shortlist, prefix, extra_ids, weights)
-            common = {
-                "num_results": width,
-                "scored": scored,
-                "chooser": chooser,
-                "constraints": [prefixes, WellFormed(self.target, scored.ids)],
-            }
+            well_formed = WellFormed(self.target, scored.ids)
+
+            def or_drawn(allowed: tf.Tensor, searched: Callable[[], Results]) -> Results:
+                def drawn() -> Results:
+                    return self._sample(source_ids, limits.caps, sampling(), scored, well_formed)
+
+                return seldom(draws & allowed, drawn, searched)
+
+            inputs = self.model, source_ids, limits
+            common = {"num_results": width, "scored": scored, "processors": [prefixes, well_formed]}
             if required is None or phrases is None:
-                return search(model, source_ids, limits, **common)
+                return or_drawn(True, functools.partial(search, *inputs, **common))
             return search_with_phrases(
-                model, source_ids, limits, phrases, accepts=required.met_by, **common
+                *inputs, phrases, accepts=required.met_by, in_place_of_search=or_drawn, **common
             )[0]
+
+    def _sample(
+        self,
+        source: tf.Tensor,
+        caps: tf.Tensor,
+        sampling: Sampling,
+        scored: Scored,
+        well_formed: WellFormed,
+    ) -> Results:
+        """One sample for each source, in the form of a search's results."""
+        model, ones = self.model, tf.ones_like(caps)
+        size = tf.minimum(tf.reduce_max(caps), model.max_positions or MAX_OUTPUT_IDS)
+        written = sample(
+            *(model, source, ones[:, None] * model.start_id, ones),
+            Stops(caps, model.end_id, size),
+            sampling,
+            [NoSpecialIds(model, scored.ids), well_formed],
+            scored.output_weights,
+        )
+        return Results(written.ids[:, None], tf.zeros([tf.size(caps), 1]))
 
     def _scored(
         self,
@@ -229,11 +252,11 @@ class SentenceModel:
         wanted: tf.Tensor,
         prefix: tf.Tensor,
         extra_ids: tf.Tensor,
-        weights: protocol.OutputWeights,
+        weights: OutputWeights,
     ) -> Scored:
         """The whole vocabulary, unless every sentence asks for less and none has a prefix."""
         model, lexicon = self.model, self.lexicon
-        size = model.target_vocabulary_size or model.vocabulary_size
+        size = model.output_size
 
         if lexicon is None:
             message = "This model has no shortlist. `keras-transformer train` stores one."

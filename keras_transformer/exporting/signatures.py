@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer.decoding.options import SamplingOptions, SearchOptions
 from keras_transformer.errors import InputError
+from keras_transformer.generation.options import SamplingOptions, SearchOptions
 
 MAX_TEXT_BYTES = 2**20
 MAX_INPUT_IDS = 512  # in what a model is given at once: a sentence of prose, or else a whole text

@@ -9,7 +9,7 @@ from typing import Any
 
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
-from keras_transformer import internals
+from keras_transformer.support import internals
 
 # Ops without effects that tracing repeats, or leaves unused.
 _PURE = {

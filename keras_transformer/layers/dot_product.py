@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from keras import ops
 
-from keras_transformer._common import Tensor
-from keras_transformer.backends import dtype_of, wide_dtype
 from keras_transformer.layers.masks import as_mask, refuse_additive
+from keras_transformer.support.backends import dtype_of, matmul_transposed, wide_dtype
+from keras_transformer.support.common import Tensor
 
 # Finite, so that a row with nothing to attend to gives no NaN, forwards or backwards.
 HIDDEN_SCORE = -1e30
@@ -20,6 +20,7 @@ def scaled_dot_product_attention(
     *,
     bias: Tensor | None = None,
     dropout: Callable[[Tensor], Tensor] | None = None,
+    scale: float | None = None,
 ) -> tuple[Tensor, Tensor]:
     """Average the values, weighted by how well their keys match each query.
 
@@ -30,6 +31,7 @@ def scaled_dot_product_attention(
         mask: Broadcastable to `(..., T, S)`, True where a query may see a key.
         bias: Added to the scores.
         dropout: A function to apply to the weights, before they meet the values.
+        scale: The factor of the scores, in place of `1 / sqrt(D)`.
 
     Returns:
         The outputs `(..., T, width)` and the weights `(..., T, S)`. A query that may see no key
@@ -46,16 +48,21 @@ def scaled_dot_product_attention(
     check_same_length(key.shape[-2], value.shape[-2])
     value = refuse_additive(value, mask=mask)
 
-    weights = ops.cast(masked_softmax(scaled_scores(query, key, bias), as_mask(mask)), value.dtype)
+    scores = scaled_scores(query, key, bias, scale)
+    weights = ops.cast(masked_softmax(scores, as_mask(mask)), value.dtype)
     return ops.matmul(dropout(weights) if dropout else weights, value), weights
 
 
-def scaled_scores(query: Tensor, key: Tensor, bias: Tensor | None = None) -> Tensor:
+def scaled_scores(
+    query: Tensor, key: Tensor, bias: Tensor | None = None, scale: float | None = None
+) -> Tensor:
     """Q K^T / sqrt(d_k), of shape `(..., T, S)`, in float32 or wider."""
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
     # Scaling the queries, not the product, keeps the product within float16's range. The factor is
     # a vector, because for oneDNN TensorFlow fuses a scalar into the product, with wrong operands.
-    scale = ops.full(query.shape[-1:], query.shape[-1] ** -0.5, query.dtype)
-    scores = ops.matmul(query * scale, ops.swapaxes(key, -1, -2))
+    if scale != 1:
+        query = query * ops.full(query.shape[-1:], scale, query.dtype)
+    scores = matmul_transposed(query, key)
     scores = ops.cast(scores, wide_dtype(scores))
     return scores if bias is None else scores + ops.cast(bias, scores.dtype)
 

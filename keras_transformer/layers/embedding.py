@@ -5,20 +5,23 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer._common import Tensor, check_positive, register
-from keras_transformer.backends import dtype_of
-from keras_transformer.labels import note_padding, over_vocabulary
-from keras_transformer.layers import parts
-from keras_transformer.layers.kernels.linear import check_convertible, per_token
+from keras_transformer.layers import output
+from keras_transformer.layers.keras_support import parts
+from keras_transformer.layers.keras_support.unmasked import note_embedding
+from keras_transformer.layers.kernels.linear import check_convertible
 from keras_transformer.layers.kernels.lora import StoresLora
 from keras_transformer.layers.kernels.recompute import NotRecomputed
-from keras_transformer.refusals import GivesWarnings, checked
+from keras_transformer.losses.labels import note_padding, over_vocabulary
+from keras_transformer.support import internals
+from keras_transformer.support.backends import dtype_of
+from keras_transformer.support.common import Tensor, check_positive, register
+from keras_transformer.support.refusals import checked, give_pending_warnings
 
 _FIRST_ROUNDED_ID = {"bfloat16": 2**8, "float16": 2**11}
 
 
 @register
-class TokenEmbedding(NotRecomputed, GivesWarnings, StoresLora, keras.layers.Embedding):
+class TokenEmbedding(NotRecomputed, StoresLora, keras.layers.Embedding):
     """Turns ids `(B, T)` into vectors `(B, T, D)` scaled by `sqrt(D)`, and masks the padding.
 
     Args:
@@ -34,6 +37,8 @@ class TokenEmbedding(NotRecomputed, GivesWarnings, StoresLora, keras.layers.Embe
     >>> tuple(embedding.logits(vectors).shape)
     (1, 3, 100)
     """
+
+    per_token = True
 
     def __init__(
         self,
@@ -76,15 +81,18 @@ class TokenEmbedding(NotRecomputed, GivesWarnings, StoresLora, keras.layers.Embe
             return self._rows(ops.arange(self.vocabulary_size, dtype="int32"))
         return self.embeddings
 
+    def output_layer(self, bias: Tensor | None = None) -> output.OutputLayer:
+        return output.OutputLayer(self.matrix(), bias, self.compute_dtype)
+
     def call(
         self, ids: Tensor | None = None, vectors: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
         if vectors is not None:
-            kernel = ops.transpose(ops.cast(self.matrix(), self.compute_dtype))
-            logits = per_token(lambda x: ops.matmul(x, kernel), ops.cast(vectors, kernel.dtype))
+            logits = output.logits(vectors, self.output_layer().weights())
             return over_vocabulary(logits, mask, self.pad_id)
-        if self.pad_id is not None:
+        if (mask := self.compute_mask(ids)) is not None:
             note_padding(ids)
+            note_embedding(self, mask)
         limit, cause = self._id_limit(dtype_of(ids))
         ids = ops.cast(ids, "int32")
         found = self.lookup(ops.clip(ids, 0, self.vocabulary_size - 1))
@@ -92,7 +100,7 @@ class TokenEmbedding(NotRecomputed, GivesWarnings, StoresLora, keras.layers.Embe
         if self.pad_id is not None and not 0 <= self.pad_id < limit:
             wrong = ops.logical_and(wrong, ops.not_equal(ids, self.pad_id))
         message = f"`{self.name}` got an id outside 0 to {limit - 1}. {cause}"
-        return checked(found, ops.expand_dims(wrong, -1), message)
+        return internals.with_mask(checked(found, ops.expand_dims(wrong, -1), message), mask)
 
     def _id_limit(self, dtype: str) -> tuple[int, str]:
         if _FIRST_ROUNDED_ID.get(dtype, self.vocabulary_size) < self.vocabulary_size:
@@ -114,6 +122,11 @@ class TokenEmbedding(NotRecomputed, GivesWarnings, StoresLora, keras.layers.Embe
         if vectors is None:
             return super().compute_output_spec(ids)
         return keras.KerasTensor((*vectors.shape[:-1], self.vocabulary_size), self.compute_dtype)
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        give_pending_warnings()
+        return list(super().metrics)
 
     def quantize(self, mode: str | None = None, type_check: bool = True, config: Any = None) -> Any:
         return super().quantize(mode, type_check=False, config=config)  # Keras skips subclasses

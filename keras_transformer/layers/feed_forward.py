@@ -6,9 +6,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer._common import Shape, Tensor, check_positive, register
-from keras_transformer.layers.base import CompositeLayer, Projections
+from keras_transformer.layers.keras_support.base import CompositeLayer
 from keras_transformer.layers.kernels.linear import per_token
+from keras_transformer.support.common import Shape, Tensor, check_positive, register
 
 
 def _gelu(x: Tensor) -> Tensor:
@@ -22,7 +22,7 @@ _OWN_ACTIVATIONS = {"gelu": _gelu, "gelu_tanh": _GELU_TANH, **GATED_ACTIVATIONS}
 
 
 @register
-class FeedForward(CompositeLayer, Projections):
+class FeedForward(CompositeLayer):
     """Two dense layers, applied to each token: `(..., D)` to `(..., D)`.
 
     Args:
@@ -35,6 +35,8 @@ class FeedForward(CompositeLayer, Projections):
     >>> tuple(FeedForward(32)(ops.ones((2, 5, 8))).shape)
     (2, 5, 8)
     """
+
+    per_token = True
 
     def __init__(
         self,
@@ -76,11 +78,6 @@ class FeedForward(CompositeLayer, Projections):
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape
 
-    def get_config(self) -> dict[str, Any]:
-        names = "intermediate_dim", "use_bias", "kernel_initializer", "kernel_regularizer"
-        activation = {"activation": serialize_activation(self.activation)}
-        return super().get_config() | self.arguments(*names) | activation
-
 
 def plain_activation(activation: Any) -> Any:
     """Its name if it is Keras's own, a config if it is a layer, and otherwise the function.
@@ -95,11 +92,6 @@ def plain_activation(activation: Any) -> Any:
     if isinstance(function, keras.Layer) or function in vars(keras.activations).values():
         return keras.activations.serialize(function)
     return function
-
-
-def serialize_activation(activation: Any) -> Any:
-    """A plain activation as a config holds it."""
-    return keras.activations.serialize(activation) if callable(activation) else activation
 
 
 def _is_own(activation: Any) -> bool:

@@ -6,10 +6,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer._common import Shape, Tensor
 from keras_transformer.layers.kernels.linear import Linear
 from keras_transformer.layers.kernels.recompute import NotRecomputed
 from keras_transformer.layers.recording import paused
+from keras_transformer.support.common import Shape, Tensor
 
 
 class GRU(NotRecomputed, keras.layers.Layer):

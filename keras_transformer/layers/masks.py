@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from keras_transformer._common import Tensor
-from keras_transformer.backends import dtype_of
-from keras_transformer.refusals import checked
+from keras_transformer.support.backends import dtype_of
+from keras_transformer.support.common import Tensor
+from keras_transformer.support.refusals import checked
 
 
 class Tokens(NamedTuple):
@@ -23,11 +23,6 @@ class Tokens(NamedTuple):
         mask = False if self.mask is None else self.mask
         return {"mask": mask, "segment_ids": self.segments, "positions": self.positions}
 
-    def as_attention_arguments(self) -> dict[str, Any]:
-        """For self-attention, which would also obey any mask that its input still carries."""
-        arguments = self.as_arguments()
-        return arguments | {"query_mask": arguments["mask"], "value_mask": False, "key_mask": False}
-
 
 class Pattern(NamedTuple):
     """The rules by which `T` queries see `S` keys."""
@@ -38,6 +33,7 @@ class Pattern(NamedTuple):
     window: int | None = None
     first: Tensor | None = None  # (B,) or (1,): the first query's place among the keys, if not 0
     allowed: Tensor | None = None  # any other rule, broadcastable to (B, H, T, S)
+    bias: Tensor | None = None  # of such a shape too; it is added to the scores
 
     def mask(self, num_queries: Tensor, num_keys: Tensor) -> Tensor | None:
         """True where a query may see a key, broadcastable to `(B, H, T, S)`. None hides nothing."""
@@ -62,7 +58,7 @@ class Pattern(NamedTuple):
         """The offsets or, where the tokens were given positions, the differences of those."""
         if self.keys.positions is None:
             return self.offsets(num_queries, num_keys)
-        return ops.cast(_across(self.keys.positions) - _down(self.queries.positions), "int32")
+        return _across(self.keys.positions) - _down(self.queries.positions)
 
 
 def _down(x: Tensor) -> Tensor:
@@ -88,18 +84,110 @@ def as_mask(mask: Any) -> Tensor | None:
     return mask if dtype_of(mask) == "bool" else ops.not_equal(mask, 0)
 
 
-def refuse_additive(x: Tensor, **masks: Any) -> Tensor:
+def joined_masks(mask: Any, *others: Any) -> Any:
+    """What all the given ones allow, or None. It is False, for no padding, if `mask` or all are."""
+    given = [x for x in (mask, *others) if x is not None]
+    if mask is False or (given and all(x is False for x in given)):
+        return False
+    return given[0] if len(given) == 1 else all_of(*given)
+
+
+def refuse_additive(x: Tensor, only_0_and_1: bool = False, **masks: Any) -> Tensor:
     """`x`, unless a mask looks like one to add to the scores, whose zeros mean the opposite."""
     for name, mask in masks.items():
         if mask is None or mask is False or "float" not in dtype_of(ops.convert_to_tensor(mask)):
             continue
+        odd = ops.not_equal(mask, 0) & ops.not_equal(mask, 1) if only_0_and_1 else ops.less(mask, 0)
         x = checked(
             x,
-            ops.logical_or(ops.any(ops.less(mask, 0)), ops.all(ops.equal(mask, 0))),
-            f"`{name}` holds negative numbers or only zeros, as an additive mask does. Pass "
-            "booleans that are True where attention may look, such as `additive_mask == 0`.",
+            ops.logical_or(ops.any(odd), ops.all(ops.equal(mask, 0))),
+            f"`{name}` holds floats other than 0 and 1, or only zeros, as an additive mask does. "
+            "Pass booleans that are True where attention may look. To add numbers to the scores, "
+            "pass them as `attention_bias`.",
         )
     return x
+
+
+def refuse_rounded_positions(x: Tensor, tokens: Tokens, absolute: bool = False) -> Tensor:
+    """`x`, unless its given positions are so large that float32 makes neighbours equal."""
+    if tokens.positions is None:
+        return x
+    is_exact = dtype_of(tokens.positions) == "float64" or "int" in dtype_of(tokens.positions)
+    positions = from_first_real(tokens) if is_exact and not absolute else tokens.positions
+    return checked(
+        x,
+        ops.any(all_of(ops.abs(positions) >= 2**24, tokens.mask)),
+        f"A position is over {2**24:,}, where float32 cannot tell neighbours apart. Count from "
+        "each row's first position, or in a larger unit.",
+    )
+
+
+def pattern_between(
+    query: Tensor,
+    key: Tensor,
+    query_mask: Tensor | None,
+    key_mask: Tensor | None,
+    causal: bool,
+    segment_ids: Tensor | None,
+    positions: Tensor | None,
+    attention_mask: Tensor | None,
+    attention_bias: Tensor | None,
+) -> Pattern:
+    """The arguments of a call, checked. Segments and positions are the queries' and the keys'."""
+    for name, given in (("segment_ids", segment_ids), ("positions", positions)):
+        lengths = {query.shape[1], key.shape[1], None if given is None else given.shape[-1]}
+        if given is not None and len(lengths - {None}) > 1:
+            raise ValueError(
+                f"`{name}` has shape {tuple(given.shape)}, but there are {query.shape[1]} queries "
+                f"and {key.shape[1]} keys. It is for self-attention, with one for each token."
+            )
+    if positions is not None and len(positions.shape) == 1:
+        positions = ops.expand_dims(positions, 0)
+    if attention_bias is not None and "float" not in dtype_of(attention_bias):
+        raise ValueError("`attention_bias` must be floats. Pass booleans as `attention_mask`.")
+    return Pattern(
+        Tokens(query_mask, segment_ids, positions),
+        Tokens(key_mask, segment_ids, positions),
+        causal=causal,
+        allowed=with_four_axes("attention_mask", as_mask(attention_mask), query, key),
+        bias=with_four_axes("attention_bias", attention_bias, query, key),
+    )
+
+
+def with_four_axes(name: str, x: Tensor | None, query: Tensor, key: Tensor) -> Tensor | None:
+    """A value for each query and key, so that it broadcasts to `(B, H, T, S)`."""
+    if x is None:
+        return None
+    lengths = query.shape[1], key.shape[1]
+    sizes = zip(reversed(tuple(x.shape)), reversed(lengths), strict=False)
+    if any(needed is not None and size not in (None, 1, needed) for size, needed in sizes):
+        raise ValueError(
+            f"`{name}` has shape {tuple(x.shape)}, but there are {lengths[0]} queries and "
+            f"{lengths[1]} keys. It must broadcast to (batch, queries, keys)."
+        )
+    return ops.expand_dims(x, 1) if len(x.shape) == 3 else x[(None,) * (4 - len(x.shape))]
+
+
+def shift_between(pattern: Pattern, query: Tensor, key: Tensor) -> Tensor | None:
+    """`Pattern.first` for two sequences, each of which counts from its own first real token."""
+    masks = pattern.queries.mask, pattern.keys.mask
+    if all(mask is None for mask in masks):
+        return None
+    query_pads, key_pads = (0 if mask is None else leading_pads(mask) for mask in masks)
+    if any(mask is None for mask in masks):  # at equal lengths, one mask is taken to serve both
+        differ = ops.not_equal(ops.shape(query)[1], ops.shape(key)[1])
+        return (key_pads - query_pads) * ops.cast(differ, "int32")
+    return key_pads - query_pads
+
+
+def from_first_real(tokens: Tokens) -> Tensor:
+    """The given positions, less each row's first, so that large timestamps stay exact as floats."""
+    mask, positions = tokens.mask, ops.convert_to_tensor(tokens.positions)
+    if mask is None:
+        return positions - positions[:, :1]
+    is_first = ops.logical_and(mask, ops.equal(ops.cumsum(ops.cast(mask, "int32"), axis=1), 1))
+    first = ops.sum(ops.where(is_first, positions, ops.zeros_like(positions)), 1, keepdims=True)
+    return positions - ops.cast(first, positions.dtype)
 
 
 def count_from(first: Tensor | None, length: Tensor) -> Tensor:

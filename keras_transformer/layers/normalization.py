@@ -1,19 +1,17 @@
 """The norms, and section 3.1's Add & Norm."""
 
-from collections.abc import Callable
 from typing import Any
 
 import keras
 from keras import ops
 
-from keras_transformer._common import Shape, Tensor, check_choice
-from keras_transformer.backends import wide_dtype
-from keras_transformer.layers.base import CompositeLayer
+from keras_transformer.layers.context import Context
+from keras_transformer.layers.keras_support.base import CompositeLayer
 from keras_transformer.layers.kernels.batch_norm import BatchNorm
 from keras_transformer.layers.kernels.dropout import Dropout
 from keras_transformer.layers.kernels.recompute import NotRecomputed
-from keras_transformer.layers.masks import Tokens, count_positions
-from keras_transformer.layers.options import BlockOptions
+from keras_transformer.support.backends import wide_dtype
+from keras_transformer.support.common import Shape, Tensor, check_choice
 
 NORMALIZATIONS = ("layer", "batch", "group", "rms")
 
@@ -31,19 +29,20 @@ class Residual(CompositeLayer):
     def build(self, input_shape: Shape) -> None:
         self.norm.build(input_shape)
 
-    def around(
-        self, sublayer: Callable[[Tensor], Tensor], x: Tensor, tokens: Tokens, causal: bool
-    ) -> Tensor:
-        def norm(x: Tensor) -> Tensor:
-            return normalize(self.norm, x, tokens, causal)
+    def before(self, x: Tensor, context: Context) -> Tensor:
+        """What the sublayer is given."""
+        return context.apply(self.norm, x) if self.normalize_first else x
 
-        if self.normalize_first:
-            return x + self.dropout(sublayer(norm(x)))
-        return norm(x + self.dropout(sublayer(x)))  # the paper's LayerNorm(x + Sublayer(x))
+    def after(self, x: Tensor, y: Tensor, context: Context) -> Tensor:
+        """The paper's `LayerNorm(x + Sublayer(x))`, where `y` is the sublayer's output."""
+        x = x + context.apply(self.dropout, y)
+        return x if self.normalize_first else context.apply(self.norm, x)
 
 
 class TokenNorm(NotRecomputed, keras.layers.Layer):
-    """Normalises each token by itself: whole, in `groups` of channels, or (RMS) uncentred."""
+    """Normalises each token by itself: whole, in `groups` of channels, or uncentred (RMSNorm)."""
+
+    per_token = True
 
     def __init__(self, *, epsilon: float, groups: int = 1, center: bool = True, **kwargs: Any):
         super().__init__(**kwargs)
@@ -77,20 +76,8 @@ class TokenNorm(NotRecomputed, keras.layers.Layer):
         return input_shape
 
 
-def make_norm(options: BlockOptions, num_heads: int, **kwargs: Any) -> keras.layers.Layer:
-    kind, epsilon = options.normalization, options.layer_norm_epsilon
+def make_norm(kind: str, epsilon: float, groups: int, **kwargs: Any) -> keras.layers.Layer:
     check_choice("normalization", kind, NORMALIZATIONS)
     if kind == "batch":
         return BatchNorm(epsilon=epsilon, momentum=0.9, **kwargs)
-    groups = num_heads if kind == "group" else 1
     return TokenNorm(epsilon=epsilon, groups=groups, center=kind != "rms", **kwargs)
-
-
-def normalize(norm: keras.layers.Layer, x: Tensor, tokens: Tokens, causal: bool) -> Tensor:
-    """Apply a norm to `(B, T, D)`. Batch norm alone must know which tokens it may count."""
-    if not isinstance(norm, BatchNorm):
-        return norm(x)
-    real = ops.ones(ops.shape(x)[:2], "bool") if tokens.mask is None else tokens.mask
-    return norm(
-        x, mask=real, positions=count_positions(tokens, ops.shape(x)[1]) if causal else None
-    )

@@ -5,9 +5,8 @@ import inspect
 from collections.abc import Callable
 from typing import Any, Self, TypeVar
 
-import keras
-
-from keras_transformer.layers.feed_forward import plain_activation, serialize_activation
+from keras_transformer.layers.feed_forward import plain_activation
+from keras_transformer.layers.keras_support.prototypes import Prototype
 
 Function = TypeVar("Function", bound=Callable[..., None])
 
@@ -30,13 +29,31 @@ class BlockOptions:
     use_bias: bool = True
     kernel_initializer: Any = "glorot_uniform"
     kernel_regularizer: Any = None
+    attention: Any = None
+    feed_forward: Any = None
 
     @classmethod
-    def take(cls, kwargs: dict[str, Any], **given: Any) -> Self:
+    def take(cls, kwargs: dict[str, Any]) -> Self:
         """Remove the options from a constructor's `kwargs`, which then hold Keras's alone."""
         names = [field.name for field in dataclasses.fields(cls)]
-        options = cls(**given, **{name: kwargs.pop(name) for name in names if name in kwargs})
-        return options.replace(activation=plain_activation(options.activation))
+        options = cls(**{name: kwargs.pop(name) for name in names if name in kwargs})
+        return options.replace(
+            activation=plain_activation(options.activation),
+            attention=Prototype.of("attention", options.attention),
+            feed_forward=Prototype.of("feed_forward", options.feed_forward),
+        )
+
+    @classmethod
+    def in_signature(cls, init: Function) -> Function:
+        """Show the options that `**kwargs` takes, for `help`, for configs and for the settings."""
+        signature = inspect.signature(init)
+        *own, rest = signature.parameters.values()
+        options = [
+            parameter.replace(kind=parameter.KEYWORD_ONLY)
+            for parameter in inspect.signature(cls).parameters.values()
+        ]
+        init.__signature__ = signature.replace(parameters=[*own, *options, rest])  # type: ignore[attr-defined]
+        return init
 
     def replace(self, **changes: Any) -> Self:
         return dataclasses.replace(self, **changes)
@@ -44,23 +61,5 @@ class BlockOptions:
     def only(self, *names: str) -> dict[str, Any]:
         return {name: getattr(self, name) for name in names}
 
-    def get_config(self) -> dict[str, Any]:
-        config = {
-            name: keras.saving.serialize_keras_object(x)
-            for name, x in vars(self).items()
-            if name != "activation"
-        }
-        return config | {"activation": serialize_activation(self.activation)}
-
-
-def takes_block_options(init: Function) -> Function:
-    """Show the options that `**kwargs` takes in the signature, for `help` and for the settings."""
-    signature = inspect.signature(init)
-    *own, rest = signature.parameters.values()
-    options = [
-        parameter.replace(kind=parameter.KEYWORD_ONLY)
-        for parameter in inspect.signature(BlockOptions).parameters.values()
-        if parameter.name not in signature.parameters
-    ]
-    init.__signature__ = signature.replace(parameters=[*own, *options, rest])  # type: ignore[attr-defined]
-    return init
+    def of_a_block(self) -> dict[str, Any]:
+        return self.only(*(field.name for field in dataclasses.fields(BlockOptions)))

@@ -7,12 +7,22 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformer._common import Shape, Tensor, check_positive, check_sequence, register
-from keras_transformer.backends import wide_dtype
-from keras_transformer.layers.base import MaskReader
-from keras_transformer.layers.masks import Tokens, all_of, as_mask, count_positions
-from keras_transformer.layers.wiring import Masked
-from keras_transformer.refusals import checked
+from keras_transformer.layers.context import Context
+from keras_transformer.layers.keras_support import signatures
+from keras_transformer.layers.keras_support.base import MaskReader
+from keras_transformer.layers.keras_support.unmasked import is_declared_unpadded
+from keras_transformer.layers.keras_support.wiring import Masked
+from keras_transformer.layers.masks import (
+    Tokens,
+    all_of,
+    as_mask,
+    count_positions,
+    refuse_rounded_positions,
+)
+from keras_transformer.support import internals
+from keras_transformer.support.backends import wide_dtype
+from keras_transformer.support.common import Shape, Tensor, check_positive, check_sequence, register
+from keras_transformer.support.refusals import checked
 
 
 @register
@@ -73,27 +83,43 @@ class PositionalEncoding(MaskReader):
         inputs_mask: Tensor | None = None,
         segment_ids: Tensor | None = None,
     ) -> Tensor:
-        x = ops.cast(inputs, self.compute_dtype)
-        mask, counted = as_mask(inputs_mask if mask is None else mask), positions is None
-        if counted:
-            length = ops.shape(x)[1]
-            tokens = Tokens(None if self.count_padding else mask, segment_ids)
-            positions = count_positions(tokens, length)
+        given = next((x for x in (mask, inputs_mask) if x is not None), internals.mask_of(inputs))
+        x, real = ops.cast(inputs, self.compute_dtype), as_mask(given)
+        tokens, length = Tokens(real, segment_ids, positions), ops.shape(x)[1]
+        if positions is None:
+            positions = count_positions(
+                Tokens(None if self.count_padding else real, segment_ids), length
+            )
+        x = self._add(x, positions, real, tokens, length)
+        return self.hand_on(x, False if is_declared_unpadded(inputs, given) else real)
+
+    def on_rows(self, x: Tensor, context: Context) -> Tensor:
+        """The same inside a stack, where `x` is `(N, D)`."""
+        layout, tokens = context.layout, context.pattern.queries
+        positions = layout.for_each_row(context.positions(self.count_padding))
+        real = None if tokens.mask is None else layout.for_each_row(tokens.mask)
+        return self._add(
+            x, positions, real, tokens, layout.length if context.step is None else None
+        )
+
+    def _add(
+        self, x: Tensor, positions: Tensor, real: Tensor, tokens: Tokens, length: Tensor | None
+    ) -> Tensor:
+        """Positions that `tokens` do not give were counted, and are less than any `length`."""
         if self.learned_length:
-            encoding = self._learned(ops.cast(positions, "int32"), mask)
-        elif counted:  # all rows draw on one table, since sines are slow
+            encoding = self._learned(ops.cast(positions, "int32"), real, length)
+        elif tokens.positions is None and length is not None:  # sines are slow, so rows share them
             table = sinusoids(ops.arange(length, dtype="int32"), x.shape[-1], wide_dtype(x))
             encoding = ops.take(table, positions, axis=0)
         else:
+            x = refuse_rounded_positions(x, tokens, absolute=True) if self.is_strict else x
             encoding = sinusoids(positions, x.shape[-1], wide_dtype(x))
-        return self.hand_on(x + ops.cast(encoding, x.dtype), mask)
+        return x + ops.cast(encoding, x.dtype)
 
-    def _learned(self, positions: Tensor, mask: Tensor | None) -> Tensor:
+    def _learned(self, positions: Tensor, mask: Tensor | None, length: Tensor | None) -> Tensor:
         assert self.learned_length
-        length = positions.shape[-1] if positions.shape else None
-        found = f"{length} positions" if isinstance(length, int) else "later positions"
-        if isinstance(length, int) and length <= self.learned_length:
-            found = "later positions"
+        is_long = isinstance(length, int) and length > self.learned_length
+        found = f"{length} positions" if is_long else "later positions"
         return checked(
             ops.take(self.embeddings, ops.clip(positions, 0, self.learned_length - 1), axis=0),
             ops.expand_dims(all_of(positions >= self.learned_length, mask), -1),
@@ -105,11 +131,12 @@ class PositionalEncoding(MaskReader):
         return input_shape
 
     def compute_output_spec(self, *args: Any, **kwargs: Any) -> keras.KerasTensor:
-        return self.sequence_spec(self.bind(args, kwargs))
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | self.arguments(
-            "learned_length", "embeddings_initializer", "embeddings_regularizer", "count_padding"
+        if signatures.overrides(self, "call"):
+            return keras.Operation.compute_output_spec(self, *args, **kwargs)
+        given = self.bind(args, kwargs)
+        outputs = keras.KerasTensor(given["inputs"].shape, self.compute_dtype)
+        return self.hand_on(
+            outputs, given["inputs_mask"] if given["mask"] is None else given["mask"]
         )
 
 
@@ -120,18 +147,17 @@ def sinusoids(positions: Tensor, width: int, dtype: str = "float32") -> Tensor:
 
 
 def rotate(x: Tensor, positions: Tensor, base: float) -> Tensor:
-    """Rotary positions (Su et al. 2021): turn channels `i` and `i + d/2` by a position's angle.
+    """RoPE (Su et al. 2021): turn channels `i` and `i + d/2` by a position's angle.
 
     The dot product of two rotated vectors depends on the distance between their positions alone.
     `x` is `(B, H, T, d)` and `positions` is `(B or 1, T)`.
     """
     half = x.shape[-1] // 2
-    angles = _angles(
-        ops.expand_dims(positions, 1), base ** -(np.arange(half) / half), wide_dtype(x)
-    )
-    sin, cos = ops.cast(ops.sin(angles), x.dtype), ops.cast(ops.cos(angles), x.dtype)
+    rates = np.tile(base ** -(np.arange(half) / half), 2) * np.repeat([-1, 1], half)
+    angles = _angles(ops.expand_dims(positions, 1), rates, wide_dtype(x))
     first, second = ops.split(x, 2, axis=-1)
-    return ops.concatenate([first * cos - second * sin, first * sin + second * cos], axis=-1)
+    swapped = ops.concatenate([second, first], axis=-1)
+    return x * ops.cast(ops.cos(angles), x.dtype) + swapped * ops.cast(ops.sin(angles), x.dtype)
 
 
 def _angles(positions: Tensor, rates: np.ndarray, dtype: str) -> Tensor:
@@ -176,18 +202,20 @@ class RelativeBias(keras.layers.Layer):
 
 
 def bias_at(table: Tensor, distances: Tensor) -> Tensor:
-    """From a `RelativeBias`'s table, the scores `(B or 1, H, T, S)` of `(B or 1, 1, T, S)`."""
+    """From a table by distance, the scores `(B or 1, H, T, S)` of `(B or 1, 1, T, S)`."""
     return ops.take(ops.ravel(table), _entries(table, distances), axis=0)
 
 
 def bias_gradient(table: Tensor, distances: Tensor, upstream: Tensor) -> Tensor:
     """The table's gradient, given that of the scores `(B, H, T, S)` that `bias_at` added to."""
+    heads, size = ops.shape(table)
     entries = ops.broadcast_to(_entries(table, distances), ops.shape(upstream))
-    sums = ops.segment_sum(ops.ravel(upstream), ops.ravel(entries), math.prod(table.shape))
-    return ops.reshape(sums, table.shape)
+    sums = ops.segment_sum(ops.ravel(upstream), ops.ravel(entries), heads * size)
+    return ops.reshape(sums, (heads, size))
 
 
 def _entries(table: Tensor, distances: Tensor) -> Tensor:
-    (heads, size), reach = table.shape, RelativeBias.MAX_DISTANCE
-    middles = np.arange(heads, dtype="int32").reshape(heads, 1, 1) * size + reach
-    return ops.add(ops.clip(distances, -reach, reach), middles)
+    heads, size = ops.shape(table)
+    middles = np.arange(heads, dtype="int32").reshape(heads, 1, 1)
+    distances = ops.cast(ops.clip(distances, -(size // 2), size // 2), "int32")
+    return distances + ops.convert_to_tensor(middles) * size + size // 2

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import keras
 
-from keras_transformer._common import Tensor
+from keras_transformer.support.common import Tensor
 
 
 class Record(NamedTuple):

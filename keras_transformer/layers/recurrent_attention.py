@@ -5,8 +5,14 @@ from typing import Any, ClassVar
 import keras
 from keras import ops
 
-from keras_transformer import internals
-from keras_transformer._common import (
+from keras_transformer.layers.dot_product import masked_softmax
+from keras_transformer.layers.keras_support.base import MaskReader
+from keras_transformer.layers.keras_support.wiring import Masked
+from keras_transformer.layers.kernels.linear import Linear
+from keras_transformer.layers.masks import joined_masks, refuse_additive
+from keras_transformer.layers.recording import record
+from keras_transformer.support import internals
+from keras_transformer.support.common import (
     Shape,
     Tensor,
     check_choice,
@@ -14,15 +20,9 @@ from keras_transformer._common import (
     check_sequence,
     register,
 )
-from keras_transformer.layers.base import MaskReader, Projections
-from keras_transformer.layers.dot_product import masked_softmax
-from keras_transformer.layers.kernels.linear import Linear
-from keras_transformer.layers.masks import all_of, refuse_additive
-from keras_transformer.layers.recording import record
-from keras_transformer.layers.wiring import Masked
 
 
-class RecurrentAttention(MaskReader, Projections):
+class RecurrentAttention(MaskReader):
     """Scores, softmax and weighted sum. A subclass supplies the keys and the score."""
 
     masked_inputs: ClassVar = [Masked("value", ("value_mask", "mask"))]
@@ -49,9 +49,13 @@ class RecurrentAttention(MaskReader, Projections):
         keys: Tensor | None = None,
         mask: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
+        value, real = self.mask_for("value", value, joined_masks(mask, value_mask))
         query, value = (ops.cast(x, self.compute_dtype) for x in (query, value))
         value = refuse_additive(value, value_mask=value_mask, mask=mask)
-        real = None if mask is False else all_of(value_mask, mask)
+        if real is not None:  # so that not even NaN under the mask reaches anything
+            value, keys = (
+                x if x is None else ops.where(real[..., None], x, 0) for x in (value, keys)
+            )
         keys = self.compute_keys(value) if keys is None else ops.cast(keys, value.dtype)
         one_step = len(query.shape) == 2
 
@@ -85,9 +89,6 @@ class RecurrentAttention(MaskReader, Projections):
     def compute_output_shape(self, query_shape: Shape, value_shape: Shape) -> tuple[Shape, Shape]:
         return (*query_shape[:-1], value_shape[-1]), (*query_shape[:-1], value_shape[1])
 
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | self.arguments("kernel_initializer", "kernel_regularizer")
-
 
 @register
 class BahdanauAttention(RecurrentAttention):
@@ -119,9 +120,6 @@ class BahdanauAttention(RecurrentAttention):
     def build(self, query_shape: Shape, value_shape: Shape) -> None:
         check_sequence("value", value_shape)
         self._build_additive(query_shape[-1], value_shape[-1], self.units)
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | self.arguments("units")
 
 
 @register
@@ -157,6 +155,3 @@ class LuongAttention(RecurrentAttention):
                 f'"dot" needs equal widths, but the query has {query_width} and the value '
                 f'{value_width}. Use "general" or "concat".'
             )
-
-    def get_config(self) -> dict[str, Any]:
-        return super().get_config() | self.arguments("score_mode")

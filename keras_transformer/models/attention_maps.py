@@ -9,10 +9,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer import internals
-from keras_transformer._common import Tensor
 from keras_transformer.layers import BahdanauAttention, LuongAttention
 from keras_transformer.layers.recording import Record, recording
+from keras_transformer.support import internals
+from keras_transformer.support.common import Tensor
 
 
 def attention_scores(model: keras.Layer, inputs: Any) -> dict[str, Tensor]:

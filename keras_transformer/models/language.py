@@ -5,21 +5,19 @@ from typing import Any, ClassVar
 
 from keras import ops
 
-from keras_transformer._common import Tensor, check_choice, register
 from keras_transformer.layers import Decoder
-from keras_transformer.layers.kernels.cache import Cache, FixedCache, Step
+from keras_transformer.layers.kernels.cache import Cache, Step, is_fixed
 from keras_transformer.layers.masks import Tokens, count_from
-from keras_transformer.layers.options import BlockOptions, takes_block_options
-from keras_transformer.layers.stacks import POSITIONS
+from keras_transformer.models.options import ModelOptions
 from keras_transformer.models.packed import unpack
 from keras_transformer.models.protocol import OutputWeights
-from keras_transformer.models.stacked import MadeOfStacks
-from keras_transformer.models.token_model import AttentionWeights
+from keras_transformer.models.token_model import AttentionWeights, TokenModel
 from keras_transformer.models.transformer import Transformer
+from keras_transformer.support.common import Tensor, register
 
 
 @register
-class LanguageModel(MadeOfStacks):
+class LanguageModel(TokenModel):
     """Embeddings, a `Decoder` and tied logits: from ids `(B, T)` to logits `(B, T, V)`.
 
     It takes the arguments of `Transformer`, but for those about a source. Any special id may be
@@ -32,38 +30,19 @@ class LanguageModel(MadeOfStacks):
 
     presets: ClassVar = {name: Transformer.presets[name] for name in ("tiny", "base", "big")}
 
-    @takes_block_options
+    @ModelOptions.in_signature
     def __init__(
         self,
         vocabulary_size: int,
         *,
-        num_layers: int = 6,
-        hidden_dim: int = 512,
-        num_heads: int = 8,
-        intermediate_dim: int = 2048,
-        dropout: float = 0.1,
-        positions: str | None = "sinusoidal",
-        learned_length: int = 512,
-        tie_output: bool = True,
-        output_bias: bool = False,
-        scale: bool = True,
-        embeddings_initializer: Any = None,
-        embeddings_regularizer: Any = None,
         pad_id: int | None = 0,
         start_id: int | None = 2,
         end_id: int | None = 3,
         **kwargs: Any,
     ) -> None:
-        options = BlockOptions.take(kwargs, dropout=dropout, positions=positions)
+        options = ModelOptions.take(kwargs)
         super().__init__(vocabulary_size, pad_id=pad_id, start_id=start_id, end_id=end_id, **kwargs)
-        check_choice("positions", positions, (None, *POSITIONS))
-        self._keep(options)
-        self.num_layers, self.num_heads, self.learned_length = num_layers, num_heads, learned_length
-        self.hidden_dim, self.intermediate_dim = hidden_dim, intermediate_dim
-        self.max_positions = learned_length if positions == "learned" else None
-        self.tie_output, self.output_bias, self.scale = tie_output, output_bias, scale
-        self.embeddings_initializer = embeddings_initializer
-        self.embeddings_regularizer = embeddings_regularizer
+        self.keep(options)
         self.build()
 
     def decoder_outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
@@ -73,7 +52,7 @@ class LanguageModel(MadeOfStacks):
         return (x[0], {"decoder": x[1]}) if scores else (x, {})
 
     def empty_cache(self, batch_size: Tensor, length: Tensor | None = None) -> list[Cache]:
-        """The cache for `next_logits` before any token. It grows, unless given a `length`."""
+        """The KV cache for `next_logits` before any token. It grows, unless given a `length`."""
         return self.decoder.empty_cache(batch_size, length)
 
     def next_logits(
@@ -88,7 +67,7 @@ class LanguageModel(MadeOfStacks):
         `position` is the first id's: a number, or `(B,)`. An id at a negative one is padding.
         """
         mask = None
-        if self.pad_id is not None and isinstance(cache[0], FixedCache):
+        if self.pad_id is not None and is_fixed(cache):
             positions = count_from(Step.at(position).position, ops.shape(ids)[1])
             mask = ops.not_equal(ids, self.pad_id) | ops.equal(positions, 0)
         x, cache = self.decoder.decode_step(self.embedding(ids), position, cache, mask=mask)
@@ -106,10 +85,10 @@ class LanguageModel(MadeOfStacks):
         return inputs, Tokens(self._real(inputs))
 
     def _build_layers(self) -> None:
-        table = self._table_options()
+        table = self.options.of_embeddings()
         self.embedding = self._embedding(
             "embedding", self.vocabulary_size, self.hidden_dim, **table
         )
-        self.decoder = self._stack(Decoder, "decoder", self.num_layers)
+        self.decoder = self.options.stack(Decoder, 0, **self.part("decoder"))
         self.decoder.build((None, None, self.hidden_dim))
         self._build_output(self.tie_output, self.output_bias, **table)

@@ -3,20 +3,17 @@
 from collections.abc import Mapping
 from typing import Any
 
-from keras_transformer._common import Tensor
+from keras_transformer.compat.configs import packed_ids_key
+from keras_transformer.layers.keras_support.stacks import ADDED_POSITIONS
 from keras_transformer.layers.masks import Tokens
-from keras_transformer.layers.stacks import ADDED_POSITIONS
+from keras_transformer.support.common import Tensor
 
 
 def unpack(
     batch: Mapping[str, Any], prefix: str, positions: str | None = None
 ) -> tuple[Tensor, Tokens]:
     """The ids of one side, and where they stand. Segments count from 1, and 0 is padding."""
-    # A stored Functional model may hand ours the ids without "packed_" in their name.
-    needed = [
-        f"{prefix}ids" if f"{prefix}ids" in batch else f"packed_{prefix}ids",
-        f"{prefix}segments",
-    ]
+    needed = [packed_ids_key(batch, prefix), f"{prefix}segments"]
     if not all(key in batch for key in needed):
         form = "`(source_ids, target_ids)`" if prefix else "ids"
         raise ValueError(

@@ -2,14 +2,17 @@
 
 A model keeps nothing about a request on `self`. What it must remember travels in `memory`, which
 has a row for each sentence, and in `state`, which has a row for each hypothesis.
+
+A model may also declare limits, as the attributes that `Decodable` lists.
 """
 
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
-from keras_transformer._common import Tensor
+from keras_transformer.layers.kernels.real_tokens import Live as Live
+from keras_transformer.layers.output import OutputWeights as OutputWeights
+from keras_transformer.support.common import Tensor
 
 Nest = Any  # tensors in lists, tuples and dicts, each with the batch on axis 0
-OutputWeights = tuple[Tensor, ...]  # a (D, V) kernel and perhaps a (V,) bias
 
 
 @runtime_checkable
@@ -74,13 +77,6 @@ class HasOutputWeights(Protocol):
         """
 
 
-class Live(NamedTuple):
-    """Which `N` of the `B * K` beams hold a hypothesis."""
-
-    beams: Tensor  # (N,) their places among all `B * K`, in rising order
-    rows: Tensor  # (B, K) each beam's place among the `N`; any place for an empty beam
-
-
 @runtime_checkable
 class SkipsEmptyBeams(Protocol):
     """Optional for a `Searchable`: the search then calls this in place of `decode_step`."""
@@ -89,45 +85,3 @@ class SkipsEmptyBeams(Protocol):
         self, token_ids: Tensor, position: Tensor, memory: Nest, state: Nest, live: Live, /
     ) -> tuple[Tensor, Nest]:
         """The logits `(N, V)` that follow `token_ids` `(N,)`. The states have `N` rows too."""
-
-
-@runtime_checkable
-class HasMaxPositions(Protocol):
-    """Optional: no output is longer than the positions that the model can tell apart."""
-
-    max_positions: int | None
-
-
-@runtime_checkable
-class HasMaxSourceLength(Protocol):
-    """Optional: the longest source, where that is not `max_positions`."""
-
-    max_source_length: int | None
-
-
-@runtime_checkable
-class HasVocabulary(Protocol):
-    """Optional: lets decoding refuse an input's id that the model lacks."""
-
-    vocabulary_size: int | None
-
-
-@runtime_checkable
-class HasSourceDim(Protocol):
-    """Optional: tells features from ids. Without it, rows of whole numbers are ids."""
-
-    source_dim: int | None  # the width of the features, or None for ids
-
-
-def output_weights(model: object, ids: Tensor | None = None) -> OutputWeights:
-    return model.output_weights(ids) if isinstance(model, HasOutputWeights) else ()
-
-
-def max_positions(model: object) -> int | None:
-    return model.max_positions if isinstance(model, HasMaxPositions) else None
-
-
-def max_source_length(model: object) -> int | None:
-    if isinstance(model, HasMaxSourceLength):
-        return model.max_source_length
-    return max_positions(model)

@@ -4,16 +4,16 @@ from typing import Any, ClassVar
 
 from keras import ops
 
-from keras_transformer._common import Tensor, check_choice, check_positive, register
 from keras_transformer.layers import BahdanauAttention, LuongAttention
 from keras_transformer.layers.gru import GRU, scan
 from keras_transformer.layers.kernels.dropout import Dropout
 from keras_transformer.layers.kernels.linear import Linear
 from keras_transformer.layers.normalization import TokenNorm
 from keras_transformer.layers.recording import is_recording
-from keras_transformer.models.base import TranslationModel
 from keras_transformer.models.protocol import Nest
 from keras_transformer.models.token_model import AttentionWeights
+from keras_transformer.models.translation import TranslationModel
+from keras_transformer.support.common import Tensor, check_choice, check_positive, register
 
 
 @register

@@ -1,22 +1,29 @@
 """What every model shares: its special ids, its presets, and the way from vectors to logits."""
 
+import inspect
+from collections.abc import Callable
 from typing import Any, ClassVar, Self
 
 import keras
 from keras import ops
 
-from keras_transformer._common import Shape, Tensor, check_choice
-from keras_transformer.labels import over_vocabulary
+from keras_transformer.compat.configs import with_any_end_id
+from keras_transformer.layers import output
 from keras_transformer.layers.embedding import TokenEmbedding
-from keras_transformer.layers.kernels.linear import per_token, sibling_initializer
-from keras_transformer.models.fitting import FitsTokens
-from keras_transformer.models.protocol import OutputWeights
-from keras_transformer.models.storing import Storable
+from keras_transformer.layers.keras_support import configs, parts
+from keras_transformer.layers.keras_support.base import Composite
+from keras_transformer.layers.kernels.linear import sibling_initializer
+from keras_transformer.layers.output import OutputLayer, OutputWeights
+from keras_transformer.losses.labels import over_vocabulary
+from keras_transformer.models import fitting
+from keras_transformer.models.options import ModelOptions
+from keras_transformer.support import replicas
+from keras_transformer.support.common import Shape, Tensor, check_choice
 
 AttentionWeights = dict[str, list[Tensor]]
 
 
-class TokenModel(FitsTokens, Storable):
+class TokenModel(Composite, keras.Model):
     """A model whose `call` gives logits `(B, T, V)`, which carry the mask of the `T` tokens.
 
     With `return_attention_scores=True` it also gives a dict that holds, for each kind of attention
@@ -44,6 +51,14 @@ class TokenModel(FitsTokens, Storable):
         self.check_special_ids(vocabulary_size)
         self.output_embedding: Any = None  # a `TokenEmbedding`, where the output is not tied
         self.logit_bias: keras.Variable | None = None
+        self._token_loss = keras.metrics.Mean(name="loss")
+
+    def keep(self, options: ModelOptions) -> None:
+        """Each option becomes an attribute, as the constructor's other arguments are."""
+        self.options, self.max_positions = options, options.max_positions
+        for name, value in vars(options).items():
+            if name != "block":
+                setattr(self, name, value)
 
     @classmethod
     def from_preset(cls, name: str, vocabulary_size: int, **overrides: Any) -> Self:
@@ -65,23 +80,19 @@ class TokenModel(FitsTokens, Storable):
     def decoder_embedding(self) -> TokenEmbedding:
         return self.embedding
 
-    def output_rows(self) -> list[Tensor]:
-        """The `(V, D)` matrix that gives the logits, and perhaps their `(V,)` bias."""
-        matrix = (self.output_embedding or self.decoder_embedding()).matrix()
-        return [matrix] if self.logit_bias is None else [matrix, self.logit_bias]
+    def output_layer(self) -> OutputLayer:
+        return (self.output_embedding or self.decoder_embedding()).output_layer(self.logit_bias)
 
     def output_weights(self, ids: Tensor | None = None) -> OutputWeights:
         """The weights that turn the decoder's output into the logits of `ids`, or of every id."""
-        weights = [ops.convert_to_tensor(weight) for weight in self.output_rows()]
-        if ids is not None:
-            weights = [ops.take(weight, ids, axis=0) for weight in weights]
-        # A product with a few rows is several times faster with the kernel this way round.
-        return tuple(ops.transpose(ops.cast(weight, self.compute_dtype)) for weight in weights)
+        return self.output_layer().weights(ids)
 
     def _logits(self, x: Tensor, output_weights: OutputWeights | None = None) -> Tensor:
-        kernel, *bias = output_weights or self.output_weights()
-        logits = per_token(lambda x: ops.matmul(x, kernel), x)
-        return ops.add(logits, *bias) if bias else logits
+        return output.logits(x, output_weights or self.output_weights())
+
+    def target_mask(self, inputs: Any) -> Tensor | None:
+        """`(B, T)`, False where the logits of these inputs stand for padding."""
+        raise NotImplementedError
 
     def _real(self, ids: Tensor) -> Tensor | None:
         """Which of the decoder's ids `(B, T)` are not padding."""
@@ -136,6 +147,70 @@ class TokenModel(FitsTokens, Storable):
     def input_signature(self) -> Any:
         """What `call` takes, at any batch size and length."""
         return keras.InputSpec("int32", (None, None), name="ids")
+
+    # As a Keras model.
+
+    def compute_mask(self, inputs: Any, previous_mask: Any = None) -> Tensor | None:
+        first, *_ = inspect.signature(self.call).parameters.values()
+        return self.target_mask(inputs[0] if first.kind == first.VAR_POSITIONAL else inputs)
+
+    def compile(self, *args: Any, **kwargs: Any) -> None:
+        """As in Keras, but TensorFlow compiles the step with XLA on a CPU too."""
+        given = inspect.signature(super().compile).bind(*args, **kwargs).arguments
+        super().compile(**fitting.arguments_of_compile(self, given))
+
+    def compile_from_config(self, config: dict[str, Any]) -> None:
+        # Keras restores no optimiser for a class that overrides `compile`, unless it has this too.
+        if config:
+            self.compile(**keras.saving.deserialize_keras_object(config))
+            if self.optimizer is not None:
+                self.optimizer.build(self.trainable_variables)
+
+    def fit(self, *args: Any, **kwargs: Any) -> keras.callbacks.History:
+        """As in Keras, but for `class_weight`, which it would apply to whole rows."""
+        fitting.refuse_class_weight(inspect.signature(super().fit).bind(*args, **kwargs).arguments)
+        return super().fit(*args, **kwargs)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Tensor = None,
+        y_pred: Tensor = None,
+        sample_weight: Tensor = None,
+        training: bool = True,
+    ) -> Tensor:
+        y, y_pred, real, flaw = fitting.without_padding(self, x, y, y_pred, for_loss=True)
+        loss = super().compute_loss(x, y, y_pred, sample_weight, training) + flaw
+        tokens = 1.0 if real is None else replicas.mean(ops.sum(ops.cast(real, "float32")))
+        self._token_loss.update_state(loss * replicas.count(), tokens)  # Keras divided by them
+        return loss
+
+    def compute_metrics(
+        self, x: Any, y: Tensor, y_pred: Tensor, sample_weight: Tensor = None
+    ) -> dict[str, Tensor]:
+        y, y_pred, *_ = fitting.without_padding(self, x, y, y_pred, for_loss=False)
+        return super().compute_metrics(x, y, y_pred, sample_weight)
+
+    @property
+    def metrics(self) -> list[keras.Metric]:
+        """Keras's own "loss" weights batches by rows. The one reported here counts tokens."""
+        return [self._token_loss, *(metric for metric in super().metrics if metric.name != "loss")]
+
+    def rematerialized_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Each block is computed again by itself. A whole model would save no memory."""
+        return call
+
+    def get_config(self) -> dict[str, Any]:
+        config = configs.arguments(self)
+        config |= {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy.name}
+        return config | {"parts": changes} if (changes := configs.changes(self)) else config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        arguments = {name: value for name, value in config.items() if name != "parts"}
+        model = configs.construct(cls, arguments, lambda x: with_any_end_id(lambda y: cls(**y), x))
+        parts.restore(model, config.get("parts", {}))
+        return model
 
     def export(
         self,

@@ -5,18 +5,17 @@ from typing import Any, ClassVar
 
 from keras import ops
 
-from keras_transformer._common import Tensor, check_choice, check_positive, register
-from keras_transformer.layers import Decoder, Encoder
-from keras_transformer.layers.kernels.cache import FixedCache
+from keras_transformer.layers import Decoder, DecoderBlock, Encoder, EncoderBlock
+from keras_transformer.layers.keras_support.stacks import POSITIONS
+from keras_transformer.layers.kernels.cache import is_fixed
 from keras_transformer.layers.kernels.linear import Linear
 from keras_transformer.layers.masks import Tokens
-from keras_transformer.layers.options import BlockOptions, takes_block_options
-from keras_transformer.layers.stacks import POSITIONS
-from keras_transformer.models.base import TranslationModel
+from keras_transformer.models.options import ModelOptions
 from keras_transformer.models.packed import unpack
-from keras_transformer.models.protocol import Nest
-from keras_transformer.models.stacked import MadeOfStacks
+from keras_transformer.models.protocol import Live, Nest, OutputWeights
 from keras_transformer.models.token_model import AttentionWeights
+from keras_transformer.models.translation import TranslationModel
+from keras_transformer.support.common import Tensor, check_choice, check_positive, register
 
 _TINY = {
     "num_layers": 4,
@@ -28,7 +27,7 @@ _TINY = {
 
 
 @register
-class Transformer(TranslationModel, MadeOfStacks):
+class Transformer(TranslationModel):
     """The encoder-decoder Transformer. With no options, it is the paper's base model.
 
     Args:
@@ -46,6 +45,7 @@ class Transformer(TranslationModel, MadeOfStacks):
         output_bias: Whether the logits have a bias.
         pad_id, start_id, end_id: The special ids.
         scale, embeddings_initializer, embeddings_regularizer: See `TokenEmbedding`.
+        block: An `EncoderBlock` or a `DecoderBlock` of your own for that side, or a pair.
         Others: See `Encoder`.
 
     >>> model = Transformer.from_preset("tiny", vocabulary_size=50)
@@ -68,47 +68,29 @@ class Transformer(TranslationModel, MadeOfStacks):
         "big": {"hidden_dim": 1024, "num_heads": 16, "intermediate_dim": 4096, "dropout": 0.3},
     }
 
-    @takes_block_options
+    @ModelOptions.in_signature
     def __init__(
         self,
         vocabulary_size: int,
         *,
-        num_layers: int = 6,
-        hidden_dim: int = 512,
-        num_heads: int = 8,
-        intermediate_dim: int = 2048,
         num_decoder_layers: int | None = None,
         target_vocabulary_size: int | None = None,
         source_dim: int | None = None,
-        dropout: float = 0.1,
-        positions: str = "sinusoidal",
-        learned_length: int = 512,
-        tie_output: bool = True,
-        output_bias: bool = False,
-        scale: bool = True,
-        embeddings_initializer: Any = None,
-        embeddings_regularizer: Any = None,
         pad_id: int = 0,
         start_id: int = 2,
         end_id: int = 3,
         count_padding: bool = False,
         **kwargs: Any,
     ) -> None:
-        options = BlockOptions.take(kwargs, dropout=dropout, positions=positions)
+        options = ModelOptions.take(kwargs)
         ids = {"pad_id": pad_id, "start_id": start_id, "end_id": end_id}
         super().__init__(vocabulary_size, target_vocabulary_size, count_padding, **ids, **kwargs)
         check_positive(num_decoder_layers=num_decoder_layers, source_dim=source_dim)
-        check_choice("positions", positions, POSITIONS)
+        check_choice("positions", options.positions, POSITIONS)
         if source_dim and target_vocabulary_size:
             raise ValueError("With `source_dim`, `vocabulary_size` is the target's. Give no other.")
-        self._keep(options)
-        self.num_layers, self.num_decoder_layers = num_layers, num_decoder_layers
-        self.hidden_dim, self.intermediate_dim = hidden_dim, intermediate_dim
-        self.num_heads, self.source_dim, self.learned_length = num_heads, source_dim, learned_length
-        self.max_positions = learned_length if positions == "learned" else None
-        self.tie_output, self.output_bias, self.scale = tie_output, output_bias, scale
-        self.embeddings_initializer = embeddings_initializer
-        self.embeddings_regularizer = embeddings_regularizer
+        self.keep(options)
+        self.num_decoder_layers, self.source_dim = num_decoder_layers, source_dim
         self.build()
 
     def decoder_outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
@@ -130,24 +112,42 @@ class Transformer(TranslationModel, MadeOfStacks):
 
     def encode(self, source: Tensor) -> Nest:
         mask = self._source_mask(source)
-        return mask, self.decoder.cache_memory(self.encoder(self._embed_source(source), mask=mask))
+        return self.decoder.cache_memory(self.encoder(self._embed_source(source), mask=mask), mask)
 
     def initial_state(self, memory: Nest, beam_size: Tensor) -> Nest:
-        return self.decoder.empty_cache(ops.shape(memory[0])[0] * beam_size)
+        return self.decoder.empty_cache(ops.shape(memory[1])[0] * beam_size)
 
     def fixed_state(self, memory: Nest, length: Tensor) -> Nest:
-        return self.decoder.empty_cache(ops.shape(memory[0])[0], length)
+        return self.decoder.empty_cache(ops.shape(memory[1])[0], length)
+
+    def decode_live(
+        self,
+        token_ids: Tensor,
+        position: Tensor,
+        memory: Nest,
+        state: Nest,
+        live: Live,
+        output_weights: OutputWeights | None = None,
+    ) -> tuple[Tensor, Nest]:
+        """As `decode_step`, from `(N,)` to `(N, V)`, for the beams that hold a hypothesis."""
+        x, state = self._advance(token_ids, position, memory, state, live)
+        return self._logits(x, output_weights), state
 
     def _advance(
-        self, token_ids: Tensor, position: Tensor, memory: Nest, state: Nest
+        self,
+        token_ids: Tensor,
+        position: Tensor,
+        memory: Nest,
+        state: Nest,
+        live: Live | None = None,
     ) -> tuple[Tensor, Nest]:
-        mask, keys_and_values = memory
-        x = self.decoder_embedding().lookup(token_ids)
-        padding: dict[str, Any] = {"padded": False}
-        if isinstance(state[0], FixedCache):  # sampling may draw the pad id; a search never does
-            real = ops.logical_or(ops.not_equal(token_ids, self.pad_id), ops.equal(position, 0))
-            padding = {"mask": real[:, None]}
-        return self.decoder.decode_step(x, position, state, keys_and_values, mask, **padding)
+        x, mask = self.decoder_embedding().lookup(token_ids), None
+        if is_fixed(state):  # sampling may draw the pad id; a search never does
+            mask = ops.logical_or(ops.not_equal(token_ids, self.pad_id), ops.equal(position, 0))
+            mask = ops.expand_dims(mask, 1)
+        return self.decoder.decode_step(
+            x, position, state, memory, mask=mask, padded=False, live=live
+        )
 
     def _embed_source(self, source: Tensor) -> Tensor:
         return self.source_projection(source) if self.source_dim else self.embedding(source)
@@ -167,19 +167,31 @@ class Transformer(TranslationModel, MadeOfStacks):
         return [(source, Tokens(masks[0])), (target_ids, Tokens(masks[1]))]
 
     def _build_layers(self) -> None:
-        width, table = self.hidden_dim, self._table_options()
+        width, table = self.hidden_dim, self.options.of_embeddings()
         self._build_embeddings(width, **table)
         if self.source_dim:
             dense = self.options.only("kernel_initializer", "kernel_regularizer")
             self.source_projection = Linear(width, **dense, **self.part("source_projection"))
             self.source_projection.build((None, None, self.source_dim))
-        self.encoder = self._stack(Encoder, "encoder", self.num_layers, 0)
+        first, second = ({"block": x, "count_padding": self.count_padding} for x in self._blocks())
+        self.encoder = self.options.stack(Encoder, 0, **first, **self.part("encoder"))
         self.encoder.build((None, None, width))
-        self.decoder = self._stack(
-            Decoder, "decoder", self.num_decoder_layers or self.num_layers, 1
-        )
+        second["num_layers"] = self.num_decoder_layers or self.num_layers
+        self.decoder = self.options.stack(Decoder, 1, **second, **self.part("decoder"))
         self.decoder.build((None, None, width), (None, None, width))
         self._build_output(self.tie_output, self.output_bias, **table)
+
+    def _blocks(self) -> tuple[Any, Any]:
+        """The encoder's prototype and the decoder's."""
+        block = self.options.block
+        if isinstance(block, tuple) and len(block) == 2:
+            return block[0], block[1]
+        layer = getattr(block, "layer", None)
+        if block is None or isinstance(layer, EncoderBlock | DecoderBlock):
+            return (block, None) if isinstance(layer, EncoderBlock) else (None, block)
+        raise ValueError(
+            "Give `block` as a pair: the encoder's, and the decoder's. Either may be None."
+        )
 
 
 def _same_pair(targets: Tokens, sources: Tokens) -> Tensor | None:

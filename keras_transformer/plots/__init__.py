@@ -2,7 +2,7 @@
 
 from keras_transformer.plots.attention import AttentionMap, attention_page, plot_attention
 from keras_transformer.plots.curves import plot_history, plot_positional_encoding, plot_schedule
-from keras_transformer.plots.pieces import plot_example
+from keras_transformer.plots.examples import plot_example
 
 __all__ = [
     "AttentionMap",

@@ -3,12 +3,11 @@
 import numpy as np
 
 from keras_transformer import runs
-from keras_transformer.decoding.beams import beam_search
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import checks
-from keras_transformer.models import protocol
+from keras_transformer.generation.beam_search import beam_search
 from keras_transformer.plots.attention import AttentionMap
-from keras_transformer.plots.pieces import labelled
+from keras_transformer.plots.examples import labelled
 
 MAX_PIECES = 128
 
@@ -16,12 +15,12 @@ MAX_PIECES = 128
 def attention_maps(run: runs.Run, text: str) -> tuple[str, dict[str, AttentionMap]]:
     """The text's translation, and each kind of attention that the model used for it."""
     source_tokenizer, target_tokenizer = run.vocabulary.tokenizers
-    model = checks.fitted(run.model, *run.vocabulary[:2])
+    model = checks.decodable(run.model, *run.vocabulary[:2])
     checks.require_translator(checks.kind_of(model))
     if not text.strip():
         raise InputError("There is no text to plot.")
     source_ids = source_tokenizer.encode(text)
-    limit = min(MAX_PIECES, protocol.max_source_length(model) or MAX_PIECES)
+    limit = min(MAX_PIECES, model.max_source_length or MAX_PIECES)
     if len(source_ids) > limit:
         raise InputError(f"The text has {len(source_ids):,} pieces, but a plot holds {limit}.")
     source_ids += [source_tokenizer.pad_id] * ((source_tokenizer.row_length or 0) - len(source_ids))

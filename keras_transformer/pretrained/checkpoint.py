@@ -11,7 +11,7 @@ import numpy as np
 
 from keras_transformer.errors import InputError
 from keras_transformer.pretrained.tensors import Tensors, read_h5, read_safetensors
-from keras_transformer.progress import notice
+from keras_transformer.support.progress import notice
 
 _SMALL_FILES = ["config.json", "spiece.model", "source.spm", "target.spm", "vocab.json"]
 _FORMATS = {"model*.safetensors": read_safetensors, "tf_model*.h5": read_h5}

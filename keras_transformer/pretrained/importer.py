@@ -5,9 +5,9 @@ from pathlib import Path
 from keras_transformer import runs
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import checks, saved_model
-from keras_transformer.files import atomic_folder, require_unused
 from keras_transformer.pretrained import marian, t5
 from keras_transformer.pretrained.checkpoint import Checkpoint
+from keras_transformer.support.files import atomic_folder, require_unused
 
 _FAMILIES = {"t5": t5, "marian": marian}
 

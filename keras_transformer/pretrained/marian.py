@@ -14,14 +14,14 @@ import sentencepiece
 from google.protobuf.message import DecodeError
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
-from keras_transformer._common import RULED_OUT
 from keras_transformer.errors import InputError
 from keras_transformer.layers.positions import sinusoids
 from keras_transformer.models import Transformer
 from keras_transformer.pretrained.checkpoint import Checkpoint
 from keras_transformer.runs import Vocabulary
-from keras_transformer.text.facts import Facts
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.support.common import RULED_OUT
+from keras_transformer.tokenizers.metadata import Metadata
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 _ATTENTIONS = {"self_attn": "self_attention", "encoder_attn": "cross_attention"}
 _READERS = {"q_proj": "query_dense", "k_proj": "key_dense", "v_proj": "value_dense"}
@@ -37,9 +37,9 @@ _PUNCTUATION = dict(zip("’“”《》「」、∶━〈〉【】", '\'"""""",
 def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
     source, target = (_renumbered(checkpoint, name) for name in ("source.spm", "target.spm"))
     _read_punctuation_as_in_training(source)
-    facts = Facts(prose=True)  # whatever the prefix, since Marian has no other task
+    metadata = Metadata(prose=True)  # whatever the prefix, since Marian has no other task
     return Vocabulary(
-        Tokenizer(source.SerializeToString(), task_prefix=task_prefix, facts=facts),
+        Tokenizer(source.SerializeToString(), task_prefix=task_prefix, metadata=metadata),
         Tokenizer(target.SerializeToString()),
     )
 

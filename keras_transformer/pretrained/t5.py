@@ -14,7 +14,7 @@ from keras_transformer.layers.positions import RelativeBias
 from keras_transformer.models import Transformer
 from keras_transformer.pretrained.checkpoint import Checkpoint
 from keras_transformer.runs import Vocabulary
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 _TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh")
 _ACTIVATIONS = {

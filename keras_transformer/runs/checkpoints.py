@@ -11,11 +11,11 @@ import keras
 import numpy as np
 
 from keras_transformer.errors import InputError
-from keras_transformer.files import atomic_file
-from keras_transformer.progress import notice
 from keras_transformer.runs import names
 from keras_transformer.runs.progress import Progress
 from keras_transformer.runs.settings import Recipe
+from keras_transformer.support.files import atomic_file
+from keras_transformer.support.progress import notice
 
 Arrays = dict[str, np.ndarray]
 

@@ -23,12 +23,10 @@ from typing import Any, NamedTuple
 
 import keras
 
+from keras_transformer.compat import runs as migration
 from keras_transformer.data.lines import read_lines
 from keras_transformer.errors import InputError
-from keras_transformer.files import DRAFT_PREFIX, atomic_file
-from keras_transformer.models.base import TranslationModel
-from keras_transformer.progress import notice
-from keras_transformer.runs import migration
+from keras_transformer.models.translation import TranslationModel
 from keras_transformer.runs.checkpoints import Checkpoints, keyed_weights
 from keras_transformer.runs.config import (
     FORMAT_VERSION,
@@ -42,6 +40,8 @@ from keras_transformer.runs.progress import Progress, Row
 from keras_transformer.runs.settings import Settings
 from keras_transformer.runs.spares import Spares
 from keras_transformer.runs.vocabulary import LEXICON, TOKENIZERS, Vocabulary, tokenizer_digests
+from keras_transformer.support.files import DRAFT_PREFIX, atomic_file
+from keras_transformer.support.progress import notice
 
 _CONFIG = "config.json"
 _INPUTS = {

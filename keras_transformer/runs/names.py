@@ -7,7 +7,7 @@ import hashlib
 
 import keras
 
-from keras_transformer.layers.parts import named_parts
+from keras_transformer.layers.keras_support.parts import named_parts
 
 Variables = dict[str, keras.Variable]
 

@@ -13,7 +13,7 @@ from pydantic import Field, PositiveInt
 from keras_transformer.data.languages import parse_pair
 from keras_transformer.errors import InputError
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
-from keras_transformer.models.base import TranslationModel
+from keras_transformer.models.translation import TranslationModel
 from keras_transformer.optimizers import decay_for, make_optimizer, warmup_for
 from keras_transformer.schedules import make_schedule
 
@@ -108,14 +108,7 @@ FINE_TUNING: dict[str, Any] = {
 
 # The tokenizer decides these.
 _NOT_SETTINGS = {"self", "kwargs", "pad_id", "start_id", "end_id", *Recipe.model_fields}
-_NOT_SETTINGS |= {
-    "source_dim",
-    "scale",
-    "count_padding",
-    "kernel_initializer",
-    "kernel_regularizer",
-}
-_NOT_SETTINGS |= {"embeddings_initializer", "embeddings_regularizer"}
+_NOT_SETTINGS |= {"source_dim", "scale", "count_padding"}
 # A trained model's weights still mean the same when these change.
 _ADJUSTABLE = {"dropout", "attention_dropout", "sliding_window"}
 
@@ -236,7 +229,10 @@ def defaults(model_class: type[TranslationModel]) -> dict[str, Any]:
 
 def model_parameters(model_class: type[TranslationModel]) -> dict[str, inspect.Parameter]:
     parameters = inspect.signature(model_class.__init__).parameters
-    return {name: parameter for name, parameter in parameters.items() if name not in _NOT_SETTINGS}
+    # A layer or an initialiser, which is declared as `Any`, cannot be typed on a command line.
+    return {
+        n: p for n, p in parameters.items() if n not in _NOT_SETTINGS and p.annotation is not Any
+    }
 
 
 def _parse(key: str, raw: Any, annotation: Any) -> Any:

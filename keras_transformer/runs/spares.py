@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from keras_transformer.files import atomic_file
-from keras_transformer.progress import notice
+from keras_transformer.support.files import atomic_file
+from keras_transformer.support.progress import notice
 
 
 class Spares:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from keras_transformer.decoding.shortlist import Lexicon
 from keras_transformer.errors import InputError
-from keras_transformer.files import atomic_file
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.generation.shortlist import Lexicon
+from keras_transformer.support.files import atomic_file
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 TOKENIZERS = "tokenizer.model", "target_tokenizer.model"
 LEXICON = "shortlist.npz"
@@ -29,10 +29,10 @@ class Vocabulary(NamedTuple):
     def tokenizers(self) -> tuple[Tokenizer, Tokenizer]:
         return self.tokenizer, self.target_tokenizer or self.tokenizer
 
-    def with_facts(self, **changes: Any) -> Self:
+    def with_metadata(self, **changes: Any) -> Self:
         """The source's tokenizer holds what is known of the model's task."""
-        facts = dataclasses.replace(self.tokenizer.facts, **changes)
-        return self._replace(tokenizer=self.tokenizer.replace(facts=facts))
+        metadata = dataclasses.replace(self.tokenizer.metadata, **changes)
+        return self._replace(tokenizer=self.tokenizer.replace(metadata=metadata))
 
     @classmethod
     def load(cls, folder: Path, task_prefix: str, advice: Callable[[str], str]) -> Self:

@@ -20,7 +20,6 @@ from starlette.exceptions import HTTPException
 
 from keras_transformer.errors import InputError
 from keras_transformer.exporting.signatures import INPUTS
-from keras_transformer.progress import notice
 from keras_transformer.server import protocol, sentences
 from keras_transformer.server.access import Keys, OwnSiteOnly, Site
 from keras_transformer.server.admission import Admission
@@ -29,6 +28,7 @@ from keras_transformer.server.clients import read_body, while_connected
 from keras_transformer.server.metrics import Metrics
 from keras_transformer.server.protocol import Refusal
 from keras_transformer.server.versions import Version, Versions
+from keras_transformer.support.progress import notice
 
 _PAGE_POLICY = (
     "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; "

@@ -12,8 +12,8 @@ import pydantic
 import tensorflow as tf
 from pydantic import BaseModel, BeforeValidator, Field, create_model
 
-from keras_transformer.decoding.options import SamplingOptions, SearchOptions
 from keras_transformer.exporting.signatures import INPUTS, MAX_ALTERNATIVES
+from keras_transformer.generation.options import SamplingOptions, SearchOptions
 from keras_transformer.translation.batches import Row
 
 MAX_BODY_BYTES = 4 * 2**20

@@ -11,10 +11,10 @@ import uvicorn
 from fastapi import FastAPI
 
 from keras_transformer.errors import InputError
-from keras_transformer.progress import notice
 from keras_transformer.server.access import Keys, allowed_sites
 from keras_transformer.server.app import make_app
 from keras_transformer.server.clients import WatchedConnection
+from keras_transformer.support.progress import notice
 
 _SECONDS_TO_EXIT = 1  # of the time for shutting down
 

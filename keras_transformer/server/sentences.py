@@ -4,8 +4,8 @@ import re
 
 from pydantic import BaseModel
 
+from keras_transformer.prose.sentences import LANGUAGE_TOKEN
 from keras_transformer.server.protocol import Text
-from keras_transformer.text.sentences import LANGUAGE_TOKEN
 from keras_transformer.translation.plans import lay_out
 
 

@@ -9,8 +9,8 @@ from google.protobuf.json_format import MessageToDict
 
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import contents, saved_model, signatures
-from keras_transformer.exporting.warmup import warmup_requests
-from keras_transformer.progress import notice
+from keras_transformer.exporting.task import example_inputs
+from keras_transformer.support.progress import notice
 from keras_transformer.translation import loading
 from keras_transformer.translation.plans import lay_out
 from keras_transformer.translation.runner import Runner
@@ -94,9 +94,9 @@ def _warm_version(path: Path) -> Version:
         )
     graph = loading.LoadedModel(path)
     runner = Runner(graph)
-    for signature, inputs in warmup_requests(graph.signatures).items():
+    for signature in graph.signatures:
         try:
-            signatures.call(graph.signatures, signature, inputs)
+            signatures.call(graph.signatures, signature, example_inputs(signature))
         except Exception as error:  # a damaged graph can raise almost anything
             if signature != "align" or not isinstance(error, InputError):  # it has no attention
                 reason = contents.first_line(error)

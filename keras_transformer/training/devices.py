@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer import process
 from keras_transformer.errors import InputError
 from keras_transformer.runs.settings import Recipe
+from keras_transformer.support import process
 
 _NVIDIA_DRIVER = Path("/proc/driver/nvidia/version")
 

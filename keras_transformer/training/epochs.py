@@ -13,9 +13,9 @@ import keras
 
 from keras_transformer.data.batches import Batches
 from keras_transformer.errors import InputError
-from keras_transformer.progress import bar, notice
 from keras_transformer.runs.progress import Progress
 from keras_transformer.runs.settings import Recipe
+from keras_transformer.support.progress import bar, notice
 from keras_transformer.training.records import Records
 from keras_transformer.training.trainer import Trainer
 from keras_transformer.training.validation import Validation

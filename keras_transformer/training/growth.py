@@ -7,9 +7,9 @@ import keras
 import numpy as np
 
 from keras_transformer.errors import InputError
-from keras_transformer.text import vocabulary_file
-from keras_transformer.text.inputs import each_text
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.tokenizers import sentencepiece_model
+from keras_transformer.tokenizers.inputs import each_text
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 _SIZES = "vocabulary_size", "target_vocabulary_size"
 _SPREAD = 0.7  # of new rows, against trained ones. With more, they are written out of place.
@@ -30,7 +30,9 @@ def grow_vocabulary(
     Args:
         side: Whose tokenizer this is, for a model with a `target_vocabulary_size`.
     """
-    if not (characters := vocabulary_file.missing_characters(tokenizer.model, each_text(texts))):
+    if not (
+        characters := sentencepiece_model.missing_characters(tokenizer.model, each_text(texts))
+    ):
         return model, tokenizer
     config = model.get_config()
     key = _SIZES[side == "target" and bool(config.get("target_vocabulary_size"))]
@@ -46,8 +48,8 @@ def grow_vocabulary(
 
 
 def with_characters(tokenizer: Tokenizer, characters: Sequence[str], first_id: int) -> Tokenizer:
-    model = vocabulary_file.with_pieces(tokenizer.model, characters, first_id)
-    return Tokenizer(model, task_prefix=tokenizer.task_prefix, facts=tokenizer.facts)
+    model = sentencepiece_model.with_pieces(tokenizer.model, characters, first_id)
+    return Tokenizer(model, task_prefix=tokenizer.task_prefix, metadata=tokenizer.metadata)
 
 
 def copy_weights(model: keras.Model, grown: keras.Model, tokenizers: Sequence[Tokenizer]) -> None:

@@ -1,16 +1,15 @@
 """The training loss, arranged so that little has to touch the logits.
 
 The logits `z = W x` are a step's largest tensor, and differentiating a loss on them passes over
-them half a dozen times. But the slope of cross-entropy is `softmax(z) - target`, and with the
-softmax held still that is also the slope of `x . (softmax(z) W - target W)`. This needs one softmax
+them half a dozen times. But the gradient of cross-entropy is `softmax(z) - target`, and with the
+softmax held still that is also the gradient of `x . (softmax(z) W - target W)`. This needs one softmax
 and the usual three products; all else is on vectors of the model's width.
 """
 
-from collections.abc import Sequence
-
 import tensorflow as tf
 
-from keras_transformer._common import NEVER_BELOW
+from keras_transformer.layers import output
+from keras_transformer.support.common import NEVER_BELOW
 from keras_transformer.training.sampled_softmax import SoftmaxSample
 
 _SMALLEST_PROBABILITY = 1e-37  # near the end of float32's range
@@ -18,7 +17,7 @@ _SMALLEST_PROBABILITY = 1e-37  # near the end of float32's range
 
 def token_losses(
     outputs: tf.Tensor,
-    output_rows: Sequence[tf.Tensor],
+    output_layer: output.OutputLayer,
     labels: tf.Tensor,
     *,
     label_smoothing: float,
@@ -29,14 +28,14 @@ def token_losses(
 
     Args:
         outputs: The decoder's, `(N, D)`.
-        output_rows: `W`, `(V, D)` in float32, and perhaps a `(V,)` bias.
+        output_layer: Its table is `W`, in float32.
         labels: `(N,)`.
         consistency_weight: The two halves of `outputs` are two passes over the same tokens. This
-            adds the slope of R-Drop's `KL(other pass || own pass)`, which is `own - other`.
+            adds the gradient of R-Drop's `KL(other pass || own pass)`, which is `own - other`.
         sample: Estimate both sums over the vocabulary, the softmax's and smoothing's, from these
             ids. Their errors then partly cancel.
     """
-    rows, *bias = map(tf.convert_to_tensor, output_rows)
+    rows, *bias = (tf.convert_to_tensor(x) for x in output_layer[:2] if x is not None)
     counts = tf.ones_like(rows[:, 0])  # of each id, in smoothing's mean
     if bias:  # it is one more column, whose input is always 1
         rows = tf.concat([rows, bias[0][:, None]], axis=1)
@@ -48,7 +47,7 @@ def token_losses(
     mean_row = tf.reduce_sum(rows * counts[:, None], axis=0) / tf.reduce_sum(counts)
     kernel, x = tf.cast(rows, outputs.dtype), tf.cast(outputs, tf.float32)
 
-    logits = tf.matmul(outputs, kernel, transpose_b=True)
+    logits = output.logits(outputs, (tf.transpose(kernel),))
     if logits.dtype == tf.float16:  # too narrow for a rare label's probability
         logits = tf.cast(logits, tf.float32)
     if sample is not None:

@@ -12,15 +12,15 @@ import tensorflow as tf
 
 from keras_transformer.data.corpus import SAMPLE_PAIRS, Corpus
 from keras_transformer.data.shards import Shards
-from keras_transformer.decoding.shortlist import Lexicon, learn_lexicon
 from keras_transformer.errors import InputError
-from keras_transformer.models.base import TranslationModel
-from keras_transformer.progress import bar, notice
+from keras_transformer.generation.shortlist import Lexicon, learn_lexicon
+from keras_transformer.models.translation import TranslationModel
 from keras_transformer.runs import Run, Vocabulary
 from keras_transformer.runs.settings import Recipe, Settings
-from keras_transformer.text import vocabulary_file
-from keras_transformer.text.facts import declared_prose, facts_of_pairs, treatment
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.support.progress import bar, notice
+from keras_transformer.tokenizers import sentencepiece_model
+from keras_transformer.tokenizers.metadata import declared_prose, metadata_of_pairs, treatment
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 from keras_transformer.training import growth
 from keras_transformer.training.cleaning import Split
 
@@ -51,7 +51,7 @@ def learn_vocabulary(
         texts = sources + targets
         vocabulary = Vocabulary(Tokenizer.train(texts, _vocabulary_size(recipe, texts)))
     languages = recipe.languages.split(",") if recipe.languages else languages
-    vocabulary = _with_facts(vocabulary, corpus, recipe.prose, languages, parent is not None)
+    vocabulary = _with_metadata(vocabulary, corpus, recipe.prose, languages, parent is not None)
     if recipe.prose is None and treatment(vocabulary.tokenizer) != "prose":
         notice(_NOT_PROSE)
     source, target = vocabulary.tokenizers
@@ -83,7 +83,7 @@ def _grown(parent: Run, corpus: Corpus) -> Vocabulary:
     """Two tokenizers that share a matrix, as Marian's do, get the same pieces."""
     source, target = parent.vocabulary.tokenizers
     missing = [
-        vocabulary_file.missing_characters(tokenizer.model, map(itemgetter(side), corpus))
+        sentencepiece_model.missing_characters(tokenizer.model, map(itemgetter(side), corpus))
         for side, tokenizer in enumerate((source, target))
     ]
     if not (characters := sorted({*missing[0], *missing[1]})):
@@ -99,7 +99,7 @@ def _grown(parent: Run, corpus: Corpus) -> Vocabulary:
     return Vocabulary(grown[0], None if target is source else grown[1], parent.vocabulary.lexicon)
 
 
-def _with_facts(
+def _with_metadata(
     vocabulary: Vocabulary,
     corpus: Corpus,
     prose: bool | None,
@@ -107,26 +107,26 @@ def _with_facts(
     fine_tuning: bool,
 ) -> Vocabulary:
     source, target = vocabulary.tokenizers
-    before, pairs = source.facts, corpus.pairs(corpus.choose(SAMPLE_PAIRS))
-    facts = facts_of_pairs(pairs, source, target)
+    before, pairs = source.metadata, corpus.pairs(corpus.choose(SAMPLE_PAIRS))
+    metadata = metadata_of_pairs(pairs, source, target)
     if fine_tuning:  # a model does not forget the texts that it knew, recorded or not
-        shares = before.several_sentences, facts.several_sentences
-        facts = dataclasses.replace(
+        shares = before.several_sentences, metadata.several_sentences
+        metadata = dataclasses.replace(
             before,
-            longest=before.longest and max(before.longest, facts.longest or 0),
-            longest_output=max(before.longest_output or 0, facts.longest_output or 0),
+            longest=before.longest and max(before.longest, metadata.longest or 0),
+            longest_output=max(before.longest_output or 0, metadata.longest_output or 0),
             several_sentences=None if None in shares else max(filter(None, shares), default=0.0),
             prose=declared_prose(source),
         )
     if languages:
         first, second = languages
-        facts = dataclasses.replace(
-            facts, source_language=first, target_language=second, prose=True
+        metadata = dataclasses.replace(
+            metadata, source_language=first, target_language=second, prose=True
         )
     if prose is not None:
-        facts = dataclasses.replace(facts, prose=prose)
-    separate = None if target is source else target.replace(facts=facts)
-    return Vocabulary(source.replace(facts=facts), separate, vocabulary.lexicon)
+        metadata = dataclasses.replace(metadata, prose=prose)
+    separate = None if target is source else target.replace(metadata=metadata)
+    return Vocabulary(source.replace(metadata=metadata), separate, vocabulary.lexicon)
 
 
 def longest_pair(recipe: Recipe, model: TranslationModel) -> int:

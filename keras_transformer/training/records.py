@@ -5,9 +5,9 @@ from typing import Self
 import tensorflow as tf
 
 from keras_transformer.data.shards import Pair
-from keras_transformer.progress import notice
 from keras_transformer.runs import RunFolder
 from keras_transformer.runs.progress import Progress, Row
+from keras_transformer.support.progress import notice
 from keras_transformer.training.trainer import Trainer
 
 

@@ -17,13 +17,13 @@ from keras_transformer.data.shards import Pair, Shards
 from keras_transformer.errors import InputError, TemporaryError
 from keras_transformer.exporting import saved_model
 from keras_transformer.layers.kernels.chunks import CHUNK_SIZE
-from keras_transformer.models.base import TranslationModel
-from keras_transformer.progress import notice
+from keras_transformer.models.translation import TranslationModel
 from keras_transformer.runs import Run, RunFolder, Vocabulary
 from keras_transformer.runs.config import Digests
 from keras_transformer.runs.names import weights_digest
 from keras_transformer.runs.progress import Progress
 from keras_transformer.runs.settings import EXPORT_KEYS, Recipe, Settings, resolve
+from keras_transformer.support.progress import notice
 from keras_transformer.training import cleaning, preparation
 from keras_transformer.training.devices import (
     Cluster,

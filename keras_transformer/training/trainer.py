@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_transformer.data.batches import Batch
 from keras_transformer.layers.kernels.attention import whole_matrices
-from keras_transformer.models.base import TranslationModel
+from keras_transformer.models.translation import TranslationModel
 from keras_transformer.training.objective import token_losses
 from keras_transformer.training.sampled_softmax import SoftmaxSampler
 
@@ -132,7 +132,7 @@ class Trainer(keras.Model):
         labels = tf.tile(labels, [copies])
         losses, objectives = token_losses(
             tf.reshape(outputs, [-1, width]),
-            self.model.output_rows(),
+            self.model.output_layer(),
             labels,
             label_smoothing=self.label_smoothing,
             consistency_weight=self.consistency_weight,

@@ -14,12 +14,12 @@ from keras_transformer.errors import InputError
 from keras_transformer.exporting.signatures import MAX_INPUT_IDS
 from keras_transformer.losses import LabelSmoothingLoss
 from keras_transformer.metrics import Perplexity, TokenAccuracy
-from keras_transformer.models.base import TranslationModel
-from keras_transformer.progress import notice
+from keras_transformer.models.translation import TranslationModel
 from keras_transformer.runs import Vocabulary
 from keras_transformer.runs.settings import Recipe
-from keras_transformer.text.facts import treatment
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.support.progress import notice
+from keras_transformer.tokenizers.metadata import treatment
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 from keras_transformer.training.devices import micro_batch_tokens
 from keras_transformer.training.preparation import longest_pair
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
-from keras_transformer import internals
-from keras_transformer.decoding.options import SearchOptions
 from keras_transformer.errors import InputError
 from keras_transformer.exporting.signatures import Signature, call
+from keras_transformer.generation.options import SearchOptions
+from keras_transformer.support import internals
 
 BATCH_SIZE = 32
 _BUDGET_A_ROW = 1200  # a dearer row takes several places in a batch, which bounds the memory

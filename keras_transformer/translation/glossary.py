@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
-from keras_transformer.text.tokens import (
+from keras_transformer.prose.lexer import (
     NO_TERM,
     TERM_END,
     TERM_SEPARATOR,

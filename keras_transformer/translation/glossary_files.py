@@ -9,7 +9,7 @@ from keras_transformer.data.rows import Row
 from keras_transformer.data.sides import as_pair
 from keras_transformer.data.tables import Table
 from keras_transformer.errors import InputError
-from keras_transformer.progress import notice
+from keras_transformer.support.progress import notice
 
 _ADVICE = (
     'Start the file with a header that calls one column "term" and one "translation", and no '

@@ -157,7 +157,7 @@ def load_vocabulary(path: Path) -> runs.Vocabulary | None:
 def target_language(path: Path) -> str | None:
     """The code of the language that a model writes, where its run was told it."""
     if find(path) is None and (folder := runs.RunFolder(path)).has_model:
-        return folder.read_vocabulary().tokenizer.facts.target_language
+        return folder.read_vocabulary().tokenizer.metadata.target_language
     return contents.read_description(require(path)).target_language
 
 
@@ -169,9 +169,9 @@ def languages(path: Path) -> Codes | None:
         return None
     if vocabulary is None:
         return None
-    facts, prefix = vocabulary.tokenizer.facts, vocabulary.tokenizer.task_prefix
-    if facts.source_language and facts.target_language:
-        return facts.source_language, facts.target_language
+    metadata, prefix = vocabulary.tokenizer.metadata, vocabulary.tokenizer.task_prefix
+    if metadata.source_language and metadata.target_language:
+        return metadata.source_language, metadata.target_language
     task = _TRANSLATION_TASK.fullmatch(prefix.strip())
     return codes_of(*map(from_name, task.groups())) if task else None
 

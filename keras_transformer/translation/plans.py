@@ -10,9 +10,9 @@ import tensorflow as tf
 
 from keras_transformer.errors import InputError
 from keras_transformer.exporting.signatures import MAX_ALTERNATIVES, MAX_TEXT_BYTES
-from keras_transformer.text.answers import Found, combine
-from keras_transformer.text.clauses import split_for_any_model
-from keras_transformer.text.sentences import LANGUAGE_TOKEN, NEEDS_NO_SPACE
+from keras_transformer.prose.answers import Found, combine
+from keras_transformer.prose.clauses import split_for_any_model
+from keras_transformer.prose.sentences import LANGUAGE_TOKEN, NEEDS_NO_SPACE
 from keras_transformer.translation.batches import Row
 
 _SHORT = 200  # characters; a text this short batches well as it is

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from keras_transformer.compat.exports import plan_for_older
 from keras_transformer.errors import InputError
 from keras_transformer.exporting.signatures import UNSIZED_OUTPUT_IDS
 from keras_transformer.translation.batches import BATCH_SIZE, Row, cost, run_batch, run_batches
-from keras_transformer.translation.older import plan_for_older
 from keras_transformer.translation.plans import Plan, plan_translation
 
 

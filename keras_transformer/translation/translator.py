@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from keras_transformer import runs
-from keras_transformer.decoding.options import SearchOptions
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import checks, saved_model
 from keras_transformer.exporting.forks import require_own_process
 from keras_transformer.exporting.signatures import MAX_ALTERNATIVES
-from keras_transformer.text.inputs import each_text
-from keras_transformer.text.tokenizer import Tokenizer
+from keras_transformer.generation.options import SearchOptions
+from keras_transformer.tokenizers.inputs import each_text
+from keras_transformer.tokenizers.tokenizer import Tokenizer
 from keras_transformer.translation import loading
 from keras_transformer.translation.batches import BATCH_SIZE, Row
 from keras_transformer.translation.glossary import Glossary, escape, unescape
@@ -52,7 +52,8 @@ class Translator:
         """
         path = Path(path)
         if loading.find(path) is None and (folder := runs.RunFolder(path)).has_model:
-            return cls(saved_model.graph_of(folder.load(), prose))
+            run = folder.load()
+            return cls(saved_model.task_of(run.model, *run.vocabulary, prose))
         return cls(loading.LoadedModel(loading.require(path)), prose)
 
     @classmethod
@@ -65,14 +66,14 @@ class Translator:
     ) -> Self:
         """Translate as the model's export would, with its weights as they are at each call."""
         used = saved_model.in_float32(model)
-        graph = saved_model.graph_of_model(used, tokenizer, target_tokenizer, prose=prose)
+        task = saved_model.task_of(used, tokenizer, target_tokenizer, prose=prose)
 
         def refresh() -> None:
             if used is not model:
                 used.set_weights(model.get_weights())
-            graph.prepared.update()
+            task.backbone.prepared.update()
 
-        return cls(graph, refresh=refresh)
+        return cls(task, refresh=refresh)
 
     def translate(
         self,

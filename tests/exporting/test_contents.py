@@ -29,7 +29,7 @@ def test_it_gives_back_the_runs_weights_tokenizer_and_shortlist(demo_run, export
     np.testing.assert_equal(found.model.get_weights(), run.model.get_weights())
     np.testing.assert_equal(found.vocabulary.lexicon, run.vocabulary.lexicon)
     assert found.vocabulary.tokenizer.model == run.vocabulary.tokenizer.model
-    assert found.vocabulary.tokenizer.facts.longest == run.vocabulary.tokenizer.facts.longest
+    assert found.vocabulary.tokenizer.metadata.longest == run.vocabulary.tokenizer.metadata.longest
 
 
 def test_it_is_drawn_and_loaded_from_a_folder_with_brackets(exported, translator):

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_transformer.decoding.search import Limits, every_id, search
 from keras_transformer.exporting import folding
+from keras_transformer.exporting.backbone import Backbone
 from keras_transformer.exporting.prepared import Prepared
+from keras_transformer.generation.search import Limits, search
 from keras_transformer.models import Transformer
 from keras_transformer.models.adapters import adapt
 from keras_transformer.models.protocol import Live
@@ -25,27 +26,28 @@ OPTIONS = [
 
 
 def check_steps(model):
-    """Four of six beams are live, and give the logits of the model's own step on all six."""
-    kernels = Prepared(lambda: folding.fold(model)).read()
-    fast, weights = folding.with_kernels(model, kernels), model.output_weights()
+    """Four of six beams are live, and give the logits of a full pass."""
+    decoded, targets = adapt(model), np.random.default_rng(0).integers(1, 11, (4, 3), "int32")
     live = Live(tf.constant([0, 1, 3, 4]), tf.constant([[0, 1], [1, 2], [3, 3]]))
-    memory, fast_memory = model.encode(SOURCE), fast.encode(SOURCE)
-    state = model.initial_state(memory, 2)
-    fast_state = tf.nest.map_structure(lambda x: x[:4], state)
-    for position, ids in enumerate(np.random.default_rng(0).integers(1, 11, (3, 3, 2), "int32")):
-        expected, state = model.decode_step(tf.constant(ids), position, memory, state)
-        ids = tf.gather(ids.ravel(), live.beams)
-        logits, fast_state = fast.decode_live(ids, position, fast_memory, fast_state, live, weights)
-        close(logits, tf.gather(tf.reshape(expected, [6, -1]), live.beams), 1e-4)
+    expected = decoded((tf.gather(SOURCE, live.beams // 2), tf.constant(targets)))
+    with Backbone(decoded).running() as weights:
+        memory = decoded.encode(SOURCE)
+        cache = decoded.empty_cache(memory, 4, None)
+        cache = tf.nest.map_structure(lambda x: tf.zeros([4, *x.shape[1:]]), cache)
+        for position, ids in enumerate(tf.unstack(targets[..., None], axis=1)):
+            logits, cache = decoded.step(ids, position, memory, cache, weights, live)
+            close(tf.nn.log_softmax(logits), tf.nn.log_softmax(expected[:, position]), 1e-4)
 
 
 @pytest.mark.parametrize("options", OPTIONS, ids=str)
 def test_a_folded_transformer_gives_the_logits_of_its_layers(options):
-    check_steps(scramble(Transformer(11, **SMALL | options)))
+    model = scramble(Transformer(11, **SMALL | options))
+    assert folding.foldable(model) == [model.encoder, model.decoder]
+    check_steps(model)
 
 
 def test_a_users_folded_blocks_work_beside_those_that_are_not():
-    check_steps(adapt(wired.wired(5, 11, ["block", "cross", "no memory", "luong"])[0]))
+    check_steps(wired.wired(5, 11, ["block", "cross", "no memory", "luong"])[0])
 
 
 def test_lora_is_folded_in_and_what_cannot_be_folded_is_left(no_collecting):
@@ -54,18 +56,19 @@ def test_lora_is_folded_in_and_what_cannot_be_folded_is_left(no_collecting):
     check_steps(scramble(model))
     quantized = Transformer(11, **SMALL | {"num_layers": 1})
     quantized.quantize("int8")
-    assert not folding.fold(quantized)
-    assert not folding.fold(Transformer(11, **SMALL | {"num_layers": 1}, normalization="batch"))
+    assert not folding.foldable(quantized)
+    assert not folding.foldable(Transformer(11, **SMALL | {"num_layers": 1}, normalization="batch"))
 
 
 def test_a_search_that_skips_empty_beams_finds_the_same():
     model = scramble(Transformer(11, **SMALL | {"num_layers": 1}, output_bias=True), 0.3)
     model.logit_bias.assign(2.0 * (np.arange(11) == 3))  # so that beams empty at different times
     limits = Limits(*map(tf.constant, ([2, 5, 3], [0.6, 1.0, 0.0], [5, 7, 4])))
-    expected, found = (
-        search(searched, SOURCE, limits, num_results=2, scored=every_id(model))
-        for searched in (model, folding.with_kernels(model, folding.fold(model)))
-    )
+    every_beam, decoded = adapt(model), adapt(model)
+    every_beam.skips_empty_beams = False
+    expected = search(every_beam, SOURCE, limits, num_results=2)
+    with Backbone(decoded).running():
+        found = search(decoded, SOURCE, limits, num_results=2)
     close(found.ids, expected.ids)
     close(found.scores, expected.scores, 1e-4)
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 from keras_transformer import Tokenizer, Translator, beam_search, export, generate
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import signatures
-from keras_transformer.exporting.saved_model import graph_of_model
+from keras_transformer.exporting.saved_model import task_of
 from keras_transformer.layers import DecoderBlock, TokenEmbedding
 from keras_transformer.models import LanguageModel, Transformer
 from keras_transformer.translation import loading
@@ -89,7 +89,7 @@ def test_a_language_model_of_code_writes_its_layout():
     for _ in range(120):
         model.train_on_batch(ids[:, :-1], ids[:, 1:])
     prompts = ["", "if", "if ", "if ready:\n", "if ready:\n  ", "if ready:\n    "]
-    written = sampler(graph_of_model(model, tokenizer))(prompts, **GREEDY | {"max_length": [30]})
+    written = sampler(task_of(model, tokenizer))(prompts, **GREEDY | {"max_length": [30]})
     assert [prompt + rest for prompt, rest in zip(prompts, written, strict=True)] == [code] * 6
 
 
@@ -98,7 +98,7 @@ def test_characters_are_drawn_as_often_as_the_model_says():
         standardize=None, split="character", vocabulary=[*"ab \n"]
     )
     model = language_model(6)
-    sample = sampler(graph_of_model(model, Tokenizer.from_keras(layer)))
+    sample = sampler(task_of(model, Tokenizer.from_keras(layer)))
     drawn = sample(["a\nb "] * 4000, seed=range(4000), max_length=[1])
     expected = softmax(np.array(model(np.array([[2, 5, 3, 4]])))[0, -1, 2:])
     np.testing.assert_allclose([drawn.count(c) / 4000 for c in "ab \n"], expected, atol=0.03)
@@ -131,13 +131,13 @@ def test_our_own_language_model_and_transformer_of_features_sample_as_generate_d
     model = without_unknown(scramble(LanguageModel(own.SIZE, **SMALL, output_bias=True), 0.3))
     model.logit_bias.assign_sub(50.0 * np.isin(np.arange(own.SIZE), [0, own.START]))
     new = WORDS.decode(generate(model, [[2, 4, 5], [2, 6]], max_length=8, temperature=0))
-    found = sampler(graph_of_model(model, WORDS))(["a b ", "c"], temperature=[0.0])
+    found = sampler(task_of(model, WORDS))(["a b ", "c"], temperature=[0.0])
     assert found == [new[0], f" {new[1]}".rstrip()]
 
     model = without_unknown(
         own.lively(Transformer(own.SIZE, **SMALL, source_dim=3, output_bias=True))
     )
-    graph, batch = graph_of_model(model, WORDS), normal(2, 4, 3)
+    graph, batch = task_of(model, WORDS), normal(2, 4, 3)
     padded = np.pad(batch, [[0, 0], [0, 2], [0, 0]])
     first, second = (graph.signatures["generate"](x, **DEFAULTS)["text"] for x in (batch, padded))
     assert first.numpy().tolist() == second.numpy().tolist() and all(first.numpy())

@@ -54,7 +54,7 @@ def penalties(tokenizer):
 
 def unsized(tokenizer):
     """With no record of its texts' lengths, an export caps its output as `beam_search` does."""
-    return tokenizer.replace(facts=type(tokenizer.facts)())
+    return tokenizer.replace(metadata=type(tokenizer.metadata)())
 
 
 def searched(model, tokenizer, target_tokenizer):

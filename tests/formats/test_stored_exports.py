@@ -36,5 +36,6 @@ def test_it_answers_as_it_did(exports, name):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED)
 def test_its_parts_give_the_same_answers_in_a_new_graph(exports, name):
-    graph = saved_model.graph_of(load_run(exports / name))
+    model, vocabulary = load_run(exports / name)
+    graph = saved_model.task_of(model, *vocabulary)
     check(lambda **inputs: graph.signatures["serving_default"](*inputs.values()), name)

@@ -4,7 +4,9 @@ import keras
 import numpy as np
 import pytest
 
+from keras_transformer import layers
 from keras_transformer.models import Transformer
+from keras_transformer.support.common import Masking
 from tests.formats.archives import RELEASES, read_json
 from tests.helpers import close, tensor
 
@@ -88,3 +90,32 @@ def test_a_compiled_model_goes_on_training_as_it_would_have(stored_models, relea
         close(np.array(history[key]), np.array(values), 1e-4)
     real = labels != 0
     close(keras.ops.convert_to_numpy(model(x))[real], np.array(expected["logits"])[real], 1e-4)
+
+
+class Flattening(keras.Model):
+    """It makes its layers itself, loses their mask, and reads their outputs at padding."""
+
+    def __init__(self):
+        super().__init__()
+        self.embedding, self.block = layers.TokenEmbedding(12, 8), layers.EncoderBlock(6, 2)
+
+    def call(self, ids):
+        x = self.embedding(ids)
+        return self.block(x) + self.block(x * 2)
+
+
+def test_a_subclass_learns_from_its_weights_that_it_was_stored(tmp_path):
+    import h5py
+
+    ids, path = np.array([[5, 6, 0]]), tmp_path / "model.weights.h5"
+    model = Flattening()
+    with pytest.raises(ValueError, match="padding"):
+        model(ids)
+    model.save_weights(path)
+    with h5py.File(path, "a") as file:  # as the releases wrote it
+        del file["block/vars/masking"]
+    for _ in range(2):
+        model.block.masking = Masking.STRICT
+        model.load_weights(path)
+        assert keras.ops.convert_to_numpy(model(ids))[0, 2].all()
+        model.save_weights(path)

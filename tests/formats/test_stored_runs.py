@@ -8,14 +8,15 @@ import numpy as np
 import pytest
 
 from keras_transformer import Tokenizer, Translator, train
+from keras_transformer.compat import runs as migration
 from keras_transformer.data import read_table
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import saved_model
 from keras_transformer.models import Transformer
-from keras_transformer.runs import RunFolder, migration, names
+from keras_transformer.runs import RunFolder, names
 from keras_transformer.runs.settings import resolve
-from keras_transformer.text.facts import treatment
-from keras_transformer.translation.pieces import PieceCounter
+from keras_transformer.tokenizers.metadata import treatment
+from keras_transformer.translation.token_counts import PieceCounter
 from tests.formats.archives import HERE, RELEASES, read_json
 from tests.helpers import close
 
@@ -46,9 +47,8 @@ def test_a_saved_model_answers_as_it_did(stored_runs, release):
 @pytest.mark.parametrize("name", ["muon", "adam"])
 @every_release
 def test_a_finished_run_scores_as_it_did(stored_runs, release, name):
-    translator = Translator(
-        saved_model.graph_of(RunFolder(stored_runs / f"{name}-finished").load())
-    )
+    model, vocabulary = RunFolder(stored_runs / f"{name}-finished").load()
+    translator = Translator(saved_model.task_of(model, *vocabulary))
     close(np.array(translator.score(SOURCES, TARGETS)), np.array(EXPECTED[release][name]["scores"]))
 
 

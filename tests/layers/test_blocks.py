@@ -12,10 +12,11 @@ from keras_transformer.layers import (
     PositionalEncoding,
     TokenEmbedding,
 )
+from keras_transformer.layers.context import Context
 from keras_transformer.layers.kernels.dropout import Dropout
-from keras_transformer.layers.masks import Tokens
+from keras_transformer.layers.layout import Layout
+from keras_transformer.layers.masks import Pattern
 from keras_transformer.layers.normalization import Residual, make_norm
-from keras_transformer.layers.options import BlockOptions
 from tests.helpers import array, close, normal, scramble, tensor
 
 SHORT, PADDED = np.array([[5, 6, 7]]), np.array([[5, 6, 7, 0, 0]])
@@ -28,7 +29,7 @@ def test_the_input_and_the_sublayers_output_add_up_before_the_norm():
 
     residual = Residual(Spy(), dropout=0.0, normalize_first=False)
     x, output = tensor([[[1.0, -4.0]]]), tensor([[[2.0, 3.0]]])
-    close(residual.around(lambda _: output, x, Tokens(), causal=False), [[[3, -1]]])
+    close(residual.after(x[0], output[0], Context(Layout(1, 1), Pattern())), [[3, -1]])
 
 
 @pytest.mark.parametrize("block", [EncoderBlock, DecoderBlock])
@@ -111,7 +112,7 @@ def test_token_norms_follow_their_equations(kind, groups, center):
     parts = x.reshape(2, 3, groups, -1)
     parts = parts - parts.mean(-1, keepdims=True) * center
     expected = parts / np.sqrt((parts**2).mean(-1, keepdims=True) + 0.01)
-    norm = make_norm(BlockOptions(normalization=kind, layer_norm_epsilon=0.01), num_heads=2)
+    norm = make_norm(kind, 0.01, groups)
     close(norm(x), expected.reshape(x.shape))
 
 

@@ -101,7 +101,7 @@ def test_a_mask_that_keras_drops_is_found_again(lose, attend):
 @pytest.mark.filterwarnings("ignore:.*[Mm]ask")
 def test_a_mask_that_cannot_be_found_again_is_asked_for(tmp_path):
     ids = keras.Input((None,), dtype="int32")
-    x = keras.layers.Conv1D(8, 1)(layers.TokenEmbedding(9, 8)(ids))
+    x = keras.layers.Conv1D(8, 2, padding="causal")(layers.TokenEmbedding(9, 8)(ids))
     with pytest.raises(ValueError, match="mask=False"):
         layers.EncoderBlock(6, 2)(x)
     layers.EncoderBlock(6, 2)(layers.EncoderBlock(6, 2)(x, mask=False))

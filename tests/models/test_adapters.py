@@ -15,6 +15,7 @@ from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from keras_transformer.models.adapters import adapt
 from keras_transformer.models.adapters.cached import CachedDecoder
 from keras_transformer.models.adapters.full_pass import FullPass
+from keras_transformer.models.protocol import Live
 from tests.helpers import SMALL, array, close, normal, tensor
 from tests.models import own, wired
 from tests.models.own import SIZE, WIDTH
@@ -40,11 +41,15 @@ def test_cached_steps_give_the_full_pass(seed, parts):
     assert adapter.has_cache and adapter.vocabulary_size == SIZE
     expected = [wired.log_probabilities(model, SOURCE[i // 2], t) for i, t in enumerate(TARGET)]
     memory = adapter.encode(tensor(SOURCE))
-    state = adapter.initial_state(memory, 2)
+    cache, live = (
+        adapter.empty_cache(memory, 4, None),
+        Live(ops.arange(4), tensor([[0, 1], [2, 3]])),
+    )
     for position in range(3):
-        ids = tensor(TARGET[:, position].reshape(2, 2))
-        logits, state = adapter.decode_step(ids, position, memory, state)
-        close(ops.log_softmax(logits), np.stack(expected)[:, position].reshape(2, 2, -1), 1e-4)
+        logits, cache = adapter.step(
+            tensor(TARGET[:, position, None]), position, memory, cache, (), live
+        )
+        close(ops.log_softmax(logits), np.stack(expected)[:, position], 1e-4)
 
 
 MIXES = {

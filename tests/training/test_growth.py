@@ -42,6 +42,6 @@ def test_fine_tuning_grows_the_parent_by_itself(model, t5_like_tokenizer, two_to
     vocabulary = preparation.learn_vocabulary(Corpus([("a {", "Öl")]), settings.recipe, parent)
     for tokenizer in vocabulary.tokenizers:
         assert tokenizer.piece_names()[88:] == ["{", "Ö"]
-        assert tokenizer.facts.target_language == "de"
+        assert tokenizer.metadata.target_language == "de"
     grown = preparation.build_model(settings, vocabulary, parent, "float32")
     close(grown(IDS)[..., :88], model(IDS))

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from keras_transformer._common import RULED_OUT
-from keras_transformer.cross_entropy import cross_entropy
+from keras_transformer.layers.output import OutputLayer
+from keras_transformer.losses.cross_entropy import cross_entropy
+from keras_transformer.support.common import RULED_OUT
 from keras_transformer.training.objective import token_losses
 from keras_transformer.training.sampled_softmax import SoftmaxSample
 from tests.helpers import close, normal
@@ -55,7 +56,9 @@ def test_a_sampled_id_counts_as_that_many_copies_of_itself():
         tape.watch([outputs, rows])
         copies = [tf.gather(rows, np.repeat(ids, weights))]
         expected = on_logits(outputs, copies, tf.gather(places, LABELS), **options)
-        found = token_losses(outputs, [rows], LABELS, sample=sample, **options)
+        found = token_losses(
+            outputs, OutputLayer(rows, None, "float32"), LABELS, sample=sample, **options
+        )
     close(found[0], expected[0])
     for wrt in (outputs, rows):
         close(*(tf.convert_to_tensor(tape.gradient(x[1], wrt)) for x in (found, expected)))
@@ -64,7 +67,9 @@ def test_a_sampled_id_counts_as_that_many_copies_of_itself():
 @pytest.mark.parametrize("dtype", ["float32", "float16", "bfloat16"])
 def test_a_very_unlikely_label_has_a_finite_loss_and_only_nan_gives_nan(dtype):
     outputs, rows = tf.cast([[30.0], [1000.0], [np.nan]], dtype), [tf.constant([[1.0], [0.0]])]
-    losses, _ = token_losses(outputs, rows, tf.constant([1, 1, 1]), label_smoothing=0.0)
+    losses, _ = token_losses(
+        outputs, OutputLayer(*rows, None, "float32"), tf.constant([1, 1, 1]), label_smoothing=0.0
+    )
     close(losses[0], 30, 0.01)
     assert 80 < losses[1] < np.inf and np.isnan(losses[2])
 
@@ -72,5 +77,7 @@ def test_a_very_unlikely_label_has_a_finite_loss_and_only_nan_gives_nan(dtype):
 def test_an_id_that_its_bias_rules_out_is_no_class():
     outputs, rows, bias = normal(6, 8), normal(12, 8, seed=1), normal(12, seed=2)
     bias[-1] = RULED_OUT
-    found, _ = token_losses(tf.constant(outputs), [rows, bias], LABELS, label_smoothing=0.1)
+    found, _ = token_losses(
+        tf.constant(outputs), OutputLayer(rows, bias, "float32"), LABELS, label_smoothing=0.1
+    )
     close(found, cross_entropy(LABELS, outputs @ rows[:-1].T + bias[:-1], 0.1), 1e-4)

@@ -1,7 +1,7 @@
 import pytest
 
 from keras_transformer.errors import InputError
-from keras_transformer.text.tokens import TERM_END, TERM_SEPARATOR, TERM_START
+from keras_transformer.prose.lexer import TERM_END, TERM_SEPARATOR, TERM_START
 from keras_transformer.translation.glossary import Glossary
 
 BRACKETS = str.maketrans({TERM_START: "[", TERM_SEPARATOR: "=", TERM_END: "]"})

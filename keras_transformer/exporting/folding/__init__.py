@@ -1,9 +1,9 @@
-"""A model as an export searches it: the same logits from half the ops, and no work for padding.
+"""Blocks as an export runs them: the same `forward`, over weights that were folded together.
 
 This is for speed alone. The tests hold it equal to the layers, which are the code to read.
 """
 
-from keras_transformer.exporting.folding.models import fold, other_weights, with_kernels
-from keras_transformer.exporting.folding.verifying import require_same_logits
+from keras_transformer.exporting.folding.kernels import fold, foldable
+from keras_transformer.exporting.folding.parts import with_kernels
 
-__all__ = ["fold", "other_weights", "require_same_logits", "with_kernels"]
+__all__ = ["fold", "foldable", "with_kernels"]

@@ -10,12 +10,20 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.exporting.signatures import MAX_OUTPUT_IDS
-from keras_transformer.layers import Decoder, DecoderBlock, Encoder
+from keras_transformer.layers import (
+    Decoder,
+    DecoderBlock,
+    Encoder,
+    EncoderBlock,
+    FeedForward,
+    MultiHeadAttention,
+)
+from keras_transformer.layers.keras_support.parts import is_stock
 from keras_transformer.layers.normalization import TokenNorm
-from keras_transformer.layers.parts import is_stock
 from keras_transformer.layers.positions import sinusoids
 from keras_transformer.layers.stacks import Stack
 from keras_transformer.models.protocol import Nest
+from keras_transformer.support import internals
 
 Kernels = dict[str, Nest]
 
@@ -28,14 +36,23 @@ def blocks_of(layer: keras.Layer) -> list[Any]:
     return layer.blocks if isinstance(layer, Stack) else [layer]
 
 
-def can_fold(layer: keras.Layer) -> bool:
-    """Whether this is one of our stacks or decoder blocks, in plain float32 with plain norms."""
-    if type(layer) not in (Encoder, Decoder, DecoderBlock) or layer.compute_dtype != "float32":
+def foldable(layer: keras.Layer) -> list[keras.Layer]:
+    """The outermost stacks and blocks in a model whose every part is known, in plain float32."""
+    if type(layer) in (Encoder, Decoder, EncoderBlock, DecoderBlock):
+        dtypes = {layer.compute_dtype, *(weight.dtype for weight in layer.weights)}
+        is_known = layer.built and is_stock(layer) and all(map(_is_plain, blocks_of(layer)))
+        return [layer] if is_known and dtypes == {"float32"} else []
+    if hasattr(layer, "has_cache"):  # a subclass's `forward` runs its parts itself
+        return []
+    return list(dict.fromkeys(x for part in internals.layers_in(layer) for x in foldable(part)))
+
+
+def _is_plain(block: Any) -> bool:
+    if type(block) not in (EncoderBlock, DecoderBlock):
         return False
-    if not is_stock(layer) or any(weight.dtype != "float32" for weight in layer.weights):
-        return False
-    norm = blocks_of(layer)[0].feed_forward_residual.norm
-    return isinstance(norm, TokenNorm) and norm.groups == 1
+    norm = block.feed_forward_residual.norm
+    kinds = type(block.self_attention), type(block.feed_forward), type(norm)
+    return kinds == (MultiHeadAttention, FeedForward, TokenNorm) and norm.groups == 1
 
 
 def is_level(layer: keras.Layer) -> bool:
@@ -52,22 +69,16 @@ def fold(layer: keras.Layer) -> Kernels:
     blocks = blocks_of(layer)
     folded: Kernels = {"blocks": [_fold_block(block, is_level(layer)) for block in blocks]}
     if (relative := blocks[0].self_attention.relative_bias) is not None:
-        folded["distances"] = relative.table(causal=not isinstance(layer, Encoder))
+        folded["distances"] = [relative.table(causal) for causal in (False, True)]
     if isinstance(layer, Stack) and layer.norm is not None:
         folded["norm"] = list(map(tf.convert_to_tensor, layer.norm.weights))
-    if isinstance(layer, Stack) and layer.positions is not None:
+    if isinstance(layer, Decoder) and layer.positions and blocks[0].cross_attention:
         folded["positions"] = (
             tf.convert_to_tensor(layer.positions.embeddings)
             if layer.positions.learned_length
             else sinusoids(tf.range(MAX_OUTPUT_IDS), blocks[0].feed_forward.contract.units)
         )
     return folded
-
-
-def fold_memory(decoder: Decoder) -> list[Nest]:
-    """For each block, what makes its cross-attention's keys and values."""
-    attentions = (block.cross_attention for block in blocks_of(decoder))
-    return [_padded(*_joined([(a.key_dense, 1), (a.value_dense, 1)])) for a in attentions]
 
 
 def _fold_block(block: Any, level: bool) -> Kernels:
@@ -82,12 +93,15 @@ def _fold_block(block: Any, level: bool) -> Kernels:
     if network.gated is not None:
         readers["gated"], residuals["gated"] = [(network.gated, 1)], block.feed_forward_residual
     if cross is not None:
-        readers["query"] = [(cross.query_dense, scale)]
+        readers["query"] = [(cross.query_dense, cross.head_dim**-0.5)]
         residuals["query"] = block.cross_attention_residual
         writers["cross_output"] = cross.output_dense
 
     folded = {name: _reader(parts, residuals[name], level) for name, parts in readers.items()}
     folded |= {name: _writer(dense, level) for name, dense in writers.items()}
+    if cross is not None:
+        folded["keys"] = _padded(*_joined([(cross.key_dense, 1)]))
+        folded["values"] = _padded(*_joined([(cross.value_dense, 1)]))
     for name, residual in residuals.items():
         if not residual.normalize_first:
             folded[f"{name}_norm"] = list(map(tf.convert_to_tensor, residual.norm.weights))

@@ -1,22 +1,29 @@
 """Three ways to compute one function, `scaled_dot_product_attention`, and the choice of them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
+from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_transformer import backends
-from keras_transformer._common import Tensor
 from keras_transformer.layers.dot_product import scaled_dot_product_attention
 from keras_transformer.layers.kernels.chunks import in_chunks
 from keras_transformer.layers.kernels.dropout import Draw
 from keras_transformer.layers.masks import Pattern
-from keras_transformer.layers.positions import bias_at
+from keras_transformer.support import backends
+from keras_transformer.support.common import Tensor
 
 MOST_SCORES = 1024 * 1024  # a head's matrix is built whole up to this size
 _KNOWN_SHORT = ContextVar("known_short", default=False)
+
+
+class PositionBias(NamedTuple):
+    """What is added to the scores, by the distance between a query and a key."""
+
+    at: Callable[[Tensor], Tensor]  # from distances (B or 1, 1, T, S)
+    reach: int | None = None  # beyond this distance, it stays the same
 
 
 @contextmanager
@@ -35,42 +42,71 @@ def attend(
     values: Tensor,
     pattern: Pattern,
     *,
-    bias_table: Tensor | None = None,
+    position_bias: PositionBias | None = None,
     dropout: Draw | None = None,
-    with_weights: bool = False,
+    scale: float | None = None,
+    whole: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
-    """The heads `(B, H, T, d)` and, if asked for, the weights `(B, H, T, S)`.
+    """Equation 1 for each head: `(B, H, T, d)` and, if `whole`, the weights `(B, H, T, S)`.
 
-    Keys and values are `(B, H or a divisor of it, S, d)`. `bias_table` is a `RelativeBias`'s.
+    Keys and values are `(B, H or a divisor of it, S, d)`.
     """
-    keys, values = (_for_each_head(x, queries.shape[1]) for x in (keys, values))
+    if not whole:
+        heads = _without_the_matrix(queries, keys, values, pattern, position_bias, dropout, scale)
+        if heads is not None:
+            return heads, None
+
+    lengths = ops.shape(queries)[2], ops.shape(keys)[2]
+    mask, bias = pattern.mask(*lengths), pattern.bias
+    if position_bias is not None:
+        by_distance = position_bias.at(pattern.distances(*lengths))
+        bias = by_distance if bias is None else ops.add(bias, by_distance)
+    equation = _grouped if keys.shape[1] < queries.shape[1] else scaled_dot_product_attention
+    drop = None if dropout is None else dropout.apply
+    return equation(queries, keys, values, mask, bias=bias, dropout=drop, scale=scale)
+
+
+def _without_the_matrix(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    pattern: Pattern,
+    bias: PositionBias | None,
+    dropout: Draw | None,
+    scale: float | None,
+) -> Tensor | None:
+    """The heads, by chunks or by the backend's own kernel; or None, where neither is better."""
+    has_any_distance = bias and not bias.reach and pattern.keys.positions is not None
+    if queries.shape[2] == 1 or pattern.bias is not None or has_any_distance:
+        return None
     lengths = ops.shape(queries)[2], ops.shape(keys)[2]
 
-    def whole() -> tuple[Tensor, Tensor]:
-        bias = None if bias_table is None else bias_at(bias_table, pattern.distances(*lengths))
-        mask = pattern.mask(*lengths)
-        drop = None if dropout is None else dropout.apply
-        return scaled_dot_product_attention(queries, keys, values, mask, bias=bias, dropout=drop)
+    def with_each_head() -> tuple[Tensor, Tensor, Tensor]:
+        scaled = queries if scale is None else queries * (scale * queries.shape[-1] ** 0.5)
+        heads = queries.shape[1]
+        return scaled, _for_each_head(keys, heads), _for_each_head(values, heads)
 
     def chunked() -> Tensor:
-        return in_chunks(queries, keys, values, pattern, bias_table, dropout)
+        table = bias and _table(bias, queries.shape[1], bias.reach or sum(lengths))
+        return in_chunks(*with_each_head(), pattern, table, dropout)
 
-    if with_weights or queries.shape[2] == 1:
-        return whole()
+    def whole() -> Tensor:
+        options: Any = {"position_bias": bias, "dropout": dropout, "scale": scale}
+        return attend(queries, keys, values, pattern, **options, whole=True)[0]
+
     is_short = _is_short(*lengths, pattern.window)
     if not isinstance(is_short, bool):  # a TensorFlow graph for any length
-        if backends.is_plain_tensorflow():
-            return ops.cond(is_short, lambda: whole()[0], chunked), None
-        return chunked(), None  # XLA will know the lengths, and short ones are then one chunk
+        # XLA will know the lengths, and short ones are then one chunk.
+        return ops.cond(is_short, whole, chunked) if backends.is_plain_tensorflow() else chunked()
 
-    is_plain = bias_table is None and dropout is None and 0 not in (*queries.shape, *keys.shape)
+    is_plain = bias is None and dropout is None and 0 not in (*queries.shape, *keys.shape)
     if is_plain and backends.fuses_attention(backends.dtype_of(queries)):
-        by_token = [ops.swapaxes(x, 1, 2) for x in (queries, keys, values)]  # (B, length, H, d)
+        by_token = [ops.swapaxes(x, 1, 2) for x in with_each_head()]  # (B, length, H, d)
         masked = not _needs_no_mask(pattern)
         flash = backends.has_flash_attention(by_token[0], by_token[1], masked)
         if is_short or (flash and not masked):
-            return ops.swapaxes(_fused(by_token, pattern, flash), 1, 2), None
-    return (whole()[0] if is_short else chunked()), None
+            return ops.swapaxes(_fused(by_token, pattern, flash), 1, 2)
+    return None if is_short else chunked()
 
 
 def _is_short(num_queries: Tensor, num_keys: Tensor, window: int | None) -> bool | Tensor:
@@ -82,6 +118,13 @@ def _is_short(num_queries: Tensor, num_keys: Tensor, window: int | None) -> bool
     if _KNOWN_SHORT.get() or backends.name() != "tensorflow":
         return True
     return ops.cast(num_queries, "float32") * ops.cast(num_keys, "float32") <= most
+
+
+def _table(bias: PositionBias, heads: int, reach: Tensor) -> Tensor:
+    """Each head's bias for each distance from `-reach` to `reach`."""
+    distances = ops.reshape(ops.arange(-reach, reach + 1, dtype="int32"), (1, 1, 1, -1))
+    table = ops.broadcast_to(bias.at(distances), (1, heads, 1, 2 * reach + 1))[0, :, 0]
+    return ops.cast(table, backends.wide_dtype(table))
 
 
 def _fused(by_token: list[Tensor], pattern: Pattern, flash: bool) -> Tensor:
@@ -102,7 +145,28 @@ def _needs_no_mask(pattern: Pattern) -> bool:
     return all(rule is None for rule in (*rules, pattern.window, pattern.first))
 
 
+def _grouped(
+    queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor, bias: Tensor, **options: Any
+) -> tuple[Tensor, Tensor]:
+    """Grouped-query attention: heads that stand together share their keys and values.
+
+    In decoding, a group's heads act as the queries of one head, so that the cache is not copied.
+    """
+    (rows, heads, length, width), groups = ops.shape(queries), keys.shape[1]
+    by_key = all(x is None or tuple(x.shape[1:3]) == (1, 1) for x in (mask, bias))
+    attention: Any = partial(scaled_dot_product_attention, **options)
+    if not by_key:
+        keys, values = _for_each_head(keys, heads), _for_each_head(values, heads)
+        return attention(queries, keys, values, mask, bias=bias)
+    rows = -1 if queries.shape[2] == 1 else rows
+    queries = ops.reshape(queries, (rows, groups, heads // groups * length, width))
+    outputs, weights = attention(queries, keys, values, mask, bias=bias)
+    return (
+        ops.reshape(outputs, (rows, heads, length, width)),
+        ops.reshape(weights, (rows, heads, length, ops.shape(keys)[2])),
+    )
+
+
 def _for_each_head(x: Tensor, num_heads: int) -> Tensor:
-    """Grouped-query attention: heads that stand together share their keys and values."""
     group = num_heads // x.shape[1]
     return x if group == 1 else ops.take(x, [head // group for head in range(num_heads)], axis=1)

@@ -3,10 +3,11 @@
 import keras
 from keras import ops
 
-from keras_transformer._common import Tensor
-from keras_transformer.backends import wide_dtype
+from keras_transformer.layers.context import Context
 from keras_transformer.layers.kernels.recompute import NotRecomputed
-from keras_transformer.layers.masks import as_mask
+from keras_transformer.layers.masks import as_mask, count_positions
+from keras_transformer.support.backends import wide_dtype
+from keras_transformer.support.common import Tensor
 
 
 class BatchNorm(NotRecomputed, keras.layers.BatchNormalization):
@@ -14,6 +15,16 @@ class BatchNorm(NotRecomputed, keras.layers.BatchNormalization):
 
     Inference uses the moving averages, and is causal anyway.
     """
+
+    def on_rows(self, x: Tensor, context: Context) -> Tensor:
+        rows, real = context.layout.spread(x), context.pattern.queries.mask
+        real = ops.ones(ops.shape(rows)[:2], "bool") if real is None else real
+        is_causal = context.pattern.causal and context.step is None
+        positions = (
+            count_positions(context.pattern.queries, ops.shape(rows)[1]) if is_causal else None
+        )
+        y = self(rows, mask=real, positions=positions, training=context.training)
+        return context.layout.gather(y)
 
     def call(
         self,

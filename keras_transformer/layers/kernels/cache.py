@@ -1,20 +1,16 @@
-"""The keys and values of the tokens so far, so that decoding computes each of them once.
+"""The KV cache: the keys and values of the tokens so far, so that each is computed once.
 
 `extend` takes those of `T` new tokens, each `(B, heads, T, d)`. It returns the next cache, all the
 keys and values to attend to, and the pattern by which the new tokens see them.
 """
 
-import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_transformer._common import Tensor
 from keras_transformer.layers.masks import Pattern, Tokens, all_of, as_mask, count_from
-from keras_transformer.refusals import checked
-
-Method = TypeVar("Method", bound=Callable[..., Any])
+from keras_transformer.support.common import Tensor
+from keras_transformer.support.refusals import checked
 
 
 class Step(NamedTuple):
@@ -109,20 +105,10 @@ def empty_cache(rows: Tensor, heads: int, length: Tensor | None, width: int, dty
     return FixedCache(keys, values, ops.zeros((rows, places), "int32"))
 
 
-def as_sequence(decode_step: Method) -> Method:
-    """Let a layer's `decode_step` take one token as `(B, D)`, and answer in kind."""
-
-    @functools.wraps(decode_step)
-    def lifted(layer: Any, x: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
-        x = ops.cast(ops.convert_to_tensor(x), layer.compute_dtype)
-        if len(x.shape) not in (2, 3):
-            raise ValueError(f"`x` must be (batch, tokens, width), but has shape {tuple(x.shape)}.")
-        if len(x.shape) == 3:
-            return decode_step(layer, x, *args, **kwargs)
-        y, cache = decode_step(layer, ops.expand_dims(x, 1), *args, **kwargs)
-        return ops.squeeze(y, 1), cache
-
-    return cast(Method, lifted)
+def is_fixed(cache: Any) -> bool:
+    """Whether a layer's cache, or a stack's, keeps its shape."""
+    parts = cache if isinstance(cache, list | tuple) else ()
+    return isinstance(cache, FixedCache) or any(map(is_fixed, parts))
 
 
 def _indices(*axes: Tensor) -> Tensor:

@@ -11,14 +11,14 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer import backends
-from keras_transformer._common import Tensor
 from keras_transformer.layers.dot_product import HIDDEN_SCORE, scaled_scores
 from keras_transformer.layers.kernels import stores
 from keras_transformer.layers.kernels.dropout import Draw
 from keras_transformer.layers.kernels.stores import Store
 from keras_transformer.layers.masks import Pattern, Tokens, all_of
 from keras_transformer.layers.positions import bias_at, bias_gradient
+from keras_transformer.support import backends
+from keras_transformer.support.common import Tensor
 
 CHUNK_SIZE = 256
 
@@ -43,8 +43,10 @@ def in_chunks(
         outputs, log_totals = tiles.forward()
 
         def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor | None, ...]:
-            slopes = tiles.backward(outputs, log_totals, args[0] if upstream is None else upstream)
-            return *slopes, *[None] * (len(tensors) - len(slopes))
+            gradients = tiles.backward(
+                outputs, log_totals, args[0] if upstream is None else upstream
+            )
+            return *gradients, *[None] * (len(tensors) - len(gradients))
 
         return ops.cast(outputs, queries.dtype), gradient
 
@@ -136,7 +138,7 @@ class _Tiles:
     def backward(self, outputs: Tensor, log_totals: Tensor, upstream: Tensor) -> list[Tensor]:
         """The gradients of the queries, keys and values, and of the bias table if there is one."""
         rows, columns, scale = self.rows, self.columns, self.width**-0.5
-        # A softmax's slope is w * (dw - sum(w * dw)), and that sum is the output's own product.
+        # A softmax's gradient is w * (dw - sum(w * dw)), and that sum is the output's own product.
         means = ops.sum(ops.cast(upstream, outputs.dtype) * outputs, -1, keepdims=True)
 
         def add_row(i: Tensor, sums: tuple[Any, ...]) -> tuple[Any, ...]:

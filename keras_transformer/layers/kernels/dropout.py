@@ -5,10 +5,10 @@ from typing import Any, NamedTuple
 import keras
 from keras import ops
 
-from keras_transformer import backends
-from keras_transformer._common import Shape, Tensor, check_fraction
-from keras_transformer.hashing import mix
 from keras_transformer.layers.kernels.recompute import NotRecomputed
+from keras_transformer.support import backends
+from keras_transformer.support.common import Shape, Tensor, check_fraction
+from keras_transformer.support.hashing import mix
 
 
 class Draw(NamedTuple):
@@ -41,6 +41,8 @@ class Draw(NamedTuple):
 class Dropout(NotRecomputed, keras.layers.Layer):
     """While training, zeroes a share of the elements, and scales the rest to keep their mean."""
 
+    per_token = True
+
     def __init__(self, rate: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         check_fraction(dropout=rate)
@@ -56,6 +58,9 @@ class Dropout(NotRecomputed, keras.layers.Layer):
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         draw = self.draw(training)
         return inputs if draw is None else draw.apply(inputs)
+
+    def on_rows(self, x: Tensor, context: Any) -> Tensor:
+        return self.call(x, context.training)
 
     def draw(self, training: bool | None) -> Draw | None:
         if not (training and self.rate):

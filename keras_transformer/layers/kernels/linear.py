@@ -6,10 +6,10 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer import internals
-from keras_transformer._common import Tensor
 from keras_transformer.layers.kernels.lora import StoresLora
 from keras_transformer.layers.kernels.recompute import NotRecomputed
+from keras_transformer.support import internals
+from keras_transformer.support.common import Tensor
 
 
 class Linear(NotRecomputed, StoresLora, keras.layers.Dense):
@@ -47,23 +47,6 @@ def per_token(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         return function(x)
     y = function(ops.reshape(x, (-1, x.shape[-1])))
     return reshape_rows(y, x, *ops.shape(x)[1:-1], ops.shape(y)[-1])
-
-
-def project_to_heads(dense: Linear, x: Tensor, head_dim: int) -> Tensor:
-    """`dense(x)`, split from `(B, T, H * d)` into `(B, H, T, d)`."""
-    # One reshape, whose sizes come from `x`: ONNX's converter merges two in a row wrongly.
-    y, heads = dense(ops.reshape(x, (-1, x.shape[-1]))), dense.units // head_dim
-    length = ops.shape(x)[1]
-    if 1 in (heads, x.shape[1]):  # nothing has to move
-        return reshape_rows(y, x, heads, length, head_dim)
-    return ops.transpose(reshape_rows(y, x, length, heads, head_dim), (0, 2, 1, 3))
-
-
-def join_heads(x: Tensor) -> Tensor:
-    """`(B, H, T, d)` to `(B, T, H * d)`."""
-    _, heads, length, head_dim = ops.shape(x)
-    by_token = x if 1 in (x.shape[1], x.shape[2]) else ops.transpose(x, (0, 2, 1, 3))
-    return reshape_rows(by_token, x, length, heads * head_dim)
 
 
 def reshape_rows(x: Tensor, like: Tensor, *sizes: Tensor) -> Tensor:

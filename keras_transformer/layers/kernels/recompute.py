@@ -11,8 +11,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer import backends, internals
-from keras_transformer._common import Tensor
+from keras_transformer.support import backends, internals
+from keras_transformer.support.common import Tensor
 
 _INSIDE = ContextVar("recomputing", default=False)
 
@@ -34,6 +34,7 @@ def is_recomputing() -> bool:
 
 def recomputed(layer: keras.Layer, *args: Any, **kwargs: Any) -> Any:
     """`layer(*args, **kwargs)`, keeping none of its inner tensors for the backward pass."""
+    kwargs.setdefault("training", internals.is_training())  # the backward pass has no outer call
     variables = layer.variables
     state = [variable for variable in variables if not variable.trainable]
     arguments = args, kwargs, [variable.value for variable in variables]

@@ -8,8 +8,8 @@ from typing import Any
 
 from keras import ops
 
-from keras_transformer import backends
-from keras_transformer._common import Tensor
+from keras_transformer.support import backends
+from keras_transformer.support.common import Tensor
 
 Store = Any
 

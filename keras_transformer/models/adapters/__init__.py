@@ -1,5 +1,5 @@
-"""A user's own Keras model, presented as `models.protocol` asks."""
+"""A user's own Keras model, presented as a `Decodable`."""
 
-from keras_transformer.models.adapters.presenting import Adapter, adapt
+from keras_transformer.models.adapters.adapter import Adapter, adapt
 
 __all__ = ["Adapter", "adapt"]

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 from keras import ops
 
-from keras_transformer._common import Shape, Tensor
-from keras_transformer.models.protocol import Nest, OutputWeights
+from keras_transformer.models.protocol import Live, Nest, OutputWeights
+from keras_transformer.support.common import Shape, Tensor
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,13 +47,15 @@ class FullPass:
 class RepeatedPasses:
     """Decodes any model. The state is the ids so far, and the memory is the source itself."""
 
+    skips_empty_beams = True
+
     def __init__(self, full_pass: FullPass, max_positions: int | None) -> None:
         self.full_pass, self.max_positions = full_pass, max_positions
 
     def encode(self, source: Tensor) -> Nest:
         return source
 
-    def empty_state(self, rows: Tensor, length: Tensor | None) -> Nest:
+    def empty_cache(self, memory: Nest, rows: Tensor, length: Tensor | None) -> Nest:
         if length is None:
             return {"growing": ops.zeros((rows, 0), "int32")}
         return {"fixed": ops.zeros((rows, length), "int32") + (self.full_pass.pad_id or 0)}
@@ -61,11 +63,17 @@ class RepeatedPasses:
     def output_weights(self, ids: Tensor | None) -> OutputWeights:
         return ()
 
-    def next_logits(
-        self, ids: Tensor, position: Tensor, memory: Nest, state: Nest, weights: OutputWeights
+    def step(
+        self,
+        ids: Tensor,
+        position: Tensor,
+        memory: Nest,
+        state: Nest,
+        weights: OutputWeights = (),
+        live: Live | None = None,
     ) -> tuple[Tensor, Nest]:
         rows, count = ops.shape(ids)
-        source = None if memory is None else for_each_row(memory, rows)
+        source = None if self.full_pass.source_shape is None else for_each_row(memory, live)
         if "growing" in state:
             target = ops.concatenate([state["growing"], ids], axis=1)
             return self.full_pass(source, target)[:, -1], {"growing": target}
@@ -88,9 +96,9 @@ def as_logits(probabilities: Tensor) -> Tensor:
     return ops.log(ops.maximum(ops.cast(probabilities, "float32"), 1e-37))
 
 
-def for_each_row(x: Tensor, rows: Tensor) -> Tensor:
-    """From a row for each sentence to one for each of its hypotheses, `rows` in all."""
-    return ops.take(x, ops.arange(rows, dtype="int32") // (rows // ops.shape(x)[0]), axis=0)
+def for_each_row(x: Tensor, live: Live | None) -> Tensor:
+    """From a row for each sentence to one for each of its hypotheses."""
+    return x if live is None else ops.take(x, live.beams // ops.shape(live.rows)[1], axis=0)
 
 
 def _written(target: Tensor, ids: Tensor, position: Tensor) -> Tensor:

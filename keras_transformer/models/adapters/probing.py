@@ -5,6 +5,7 @@ that compares results runs with noise on the weights.
 """
 
 import dataclasses
+import itertools
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,11 +15,10 @@ import keras
 import numpy as np
 from keras import ops
 
-from keras_transformer._common import Shape, Tensor
 from keras_transformer.layers.recording import Record, recording
-from keras_transformer.models.adapters.cached import CachedDecoder
 from keras_transformer.models.adapters.full_pass import FullPass
 from keras_transformer.models.token_model import TokenModel
+from keras_transformer.support.common import Shape, Tensor
 
 _ROWS, _SOURCE_LENGTH, _TARGET_LENGTH = 2, 6, 5
 _LONGEST_TABLE = 2048  # a larger table is not taken for positions; less if it fits the vocabulary
@@ -89,12 +89,11 @@ def ignores_padding(full_pass: FullPass, size: int) -> bool:
     return agree(plain, padded[:, :-1], full_pass.model)
 
 
-def equals_full_pass(decoder: CachedDecoder, size: int, start_id: int | None) -> bool:
-    """Whether a prompt and then one more token give the logits of the whole target.
+def equals_full_pass(decoder: Any, full_pass: FullPass, size: int, start_id: int | None) -> bool:
+    """Whether a prompt and then a cached step give the logits of a full pass, padding and all.
 
     That can fail though every call suits, since masks travel beside the graph and not in it.
     """
-    full_pass = decoder.full_pass
     source, target = example(full_pass, size)
     target = np.array(ops.convert_to_numpy(target))
     (rows, length), pad_id = target.shape, full_pass.pad_id
@@ -104,13 +103,16 @@ def equals_full_pass(decoder: CachedDecoder, size: int, start_id: int | None) ->
         source = ops.where(np.arange(source.shape[1]) < [[2], [source.shape[1]]], source, pad_id)
 
     def fits(ids: Tensor, cache_length: int | None) -> bool:
-        memory = None if source is None else decoder.encode(source)
-        state, expected = decoder.empty_state(rows, cache_length), full_pass(source, ids)
-        found = []
-        for first, end in ((0, length - 1), (length - 1, length)):
-            logits, state = decoder.next_logits(ids[:, first:end], first, memory, state, ())
+        memory = () if source is None else decoder.encode(source)
+        cache, found = decoder.empty_cache(memory, rows, cache_length), []
+        ends = [length - 1, length] if source is None else range(1, length + 1)
+        for first, end in itertools.pairwise([0, *ends]):
+            try:
+                logits, cache = decoder.step(ids[:, first:end], first, memory, cache)
+            except ValueError:  # a part has said that it needs the earlier tokens
+                return False
             found.append(logits)
-        return agree(ops.stack(found, axis=1), expected[:, -2:], full_pass.model)
+        return agree(ops.stack(found[-2:], axis=1), full_pass(source, ids)[:, -2:], full_pass.model)
 
     with _any_weights(full_pass.model):
         if length < 2 or (source is not None and not fits(ops.convert_to_tensor(target), None)):

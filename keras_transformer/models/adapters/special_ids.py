@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple, Self
 import keras
 
 from keras_transformer.layers import TokenEmbedding
-from keras_transformer.models.adapters.calls import unfold
+from keras_transformer.layers.keras_support.graphs import unfold
 from keras_transformer.models.attention_maps import named_layers
 
 SpecialId = int | Literal["auto"] | None

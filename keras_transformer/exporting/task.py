@@ -1,0 +1,40 @@
+"""What an export does with its backbone. Saving, warming up and serving know only this."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+from keras_transformer.exporting.backbone import Backbone
+from keras_transformer.exporting.contents import Kind
+from keras_transformer.exporting.signatures import INPUTS, Signature
+from keras_transformer.generation.options import SamplingOptions, SearchOptions
+from keras_transformer.models.decodable import Decodable
+
+_TEXT = "a"  # one failed request fails the whole load, and some models take very few pieces
+_VALUES = dataclasses.asdict(SearchOptions()) | dataclasses.asdict(SamplingOptions())
+_VALUES |= {"n": SearchOptions.beam_size, "max_length": 8}
+
+
+class Task:
+    """A subclass checks that its tokenizers fit the model, and makes its `signatures`.
+
+    Attributes:
+        signatures: The traced functions, by name.
+        prose: Whether texts are split into sentences, and have their spans pinned.
+        has_attention: Whether it can align words.
+    """
+
+    kind: ClassVar[Kind]
+    signatures: dict[str, Signature]
+    prose = has_attention = False
+
+    def __init__(self, model: Decodable) -> None:
+        self.model, self.backbone = model, Backbone(model)
+
+    def warmup_requests(self) -> dict[str, dict[str, Any]]:
+        """The inputs of one request for each signature that works."""
+        working = (name for name in self.signatures if self.has_attention or name != "align")
+        return {name: example_inputs(name) for name in working}
+
+
+def example_inputs(signature: str) -> dict[str, Any]:
+    return {name: [_VALUES.get(name, _TEXT)] for name in INPUTS[signature]}

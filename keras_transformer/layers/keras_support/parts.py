@@ -1,0 +1,128 @@
+"""What Keras users do to a `Dense`, for a layer or model that is made of other layers.
+
+Keras stores a layer's config, but not what was later done to its parts. `describe` and `restore`
+carry that through a `.keras` file.
+"""
+
+import gc
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from keras_transformer.layers.keras_support.signatures import is_ours
+from keras_transformer.support import backends
+from keras_transformer.support.common import check_positive
+
+_QUANTIZABLE = (keras.layers.Dense, keras.layers.Embedding)
+
+
+def direct_parts(layer: keras.Layer) -> Iterator[tuple[str, keras.Layer]]:
+    """The layers that its public attributes hold, as `norm` or `blocks.0`."""
+    for name, value in sorted(backends.attributes(layer).items()):
+        parts = {name: value}
+        if isinstance(value, list):
+            parts = {f"{name}.{index}": item for index, item in enumerate(value)}
+        for path, part in parts.items():
+            if isinstance(part, keras.Layer) and not path.startswith("_"):
+                yield path, part
+    if isinstance(layer, keras.Sequential | keras.Function):  # a user's part may be such a model
+        yield from ((f"layers.{index}", part) for index, part in enumerate(layer.layers))
+
+
+def named_parts(layer: keras.Layer, prefix: str = "") -> Iterator[tuple[str, keras.Layer]]:
+    """A layer and all that it is made of, innermost first, as `blocks.0.`."""
+    for path, part in direct_parts(layer):
+        yield from named_parts(part, f"{prefix}{path}.")
+    yield prefix, layer
+
+
+def is_stock(layer: keras.Layer) -> bool:
+    """Whether all of a layer's parts are of our own classes, so that their arithmetic is known.
+
+    An activation may be any layer.
+    """
+    parts = ((path, part) for path, part in named_parts(layer) if part is not layer)
+    return all(is_ours(type(part)) or "activation." in path for path, part in parts)
+
+
+def quantize(layer: keras.Layer, mode: str | None, config: Any) -> None:
+    for _, part in named_parts(layer):
+        if isinstance(part, _QUANTIZABLE) and not part.quantization_mode:
+            part.quantize(mode, config=config)
+    renew_models_of(layer)
+
+
+def enable_lora(layer: keras.Layer, rank: int, **options: Any) -> None:
+    check_positive(rank=rank)
+    parts = [part for _, part in named_parts(layer)]
+    projections = [part for part in parts if isinstance(part, keras.layers.Dense)]
+    if any(projection.lora_enabled for projection in projections):
+        raise ValueError(f"`{layer.name}` has LoRA already. It can be enabled only once.")
+    layer.trainable = True
+    for part in parts:
+        if isinstance(part, keras.layers.BatchNormalization):
+            part.trainable = False  # or its averages would go on moving
+    for weight in layer.weights:
+        weight.trainable = False
+    for projection in projections:
+        projection.enable_lora(rank, **options)
+    renew_models_of(layer)
+
+
+def renew_models_of(layer: keras.Layer) -> None:
+    """After a layer has got new variables, let each model that holds it use those.
+
+    Keras would go on with the steps that it has traced, and the optimiser that it has built, for
+    the old ones. A layer does not know its models, so this looks through all objects.
+    """
+    own = set(map(id, layer.weights))
+    for model in [x for x in gc.get_objects() if issubclass(type(x), keras.Model)]:
+        if not (vars(model).get("built") and own.intersection(map(id, model.weights))):
+            continue
+        model.train_function = model.test_function = model.predict_function = None
+        if model.compiled and model.optimizer is not None and model.optimizer.built:
+            model.optimizer = type(model.optimizer).from_config(model.optimizer.get_config())
+
+
+def describe(layer: keras.Layer) -> dict[str, Any]:
+    """Which parts are quantised, adapted or frozen. It is empty for a layer as it was built."""
+    parts = dict(named_parts(layer))
+    dense = {path: part for path, part in parts.items() if isinstance(part, _QUANTIZABLE)}
+    frozen = [name for name, weight in _named_weights(parts).items() if not weight.trainable]
+    description = {
+        "quantized": {
+            path: keras.saving.serialize_keras_object(part.quantization_config)
+            for path, part in dense.items()
+            if part.quantization_mode
+        },
+        "lora": {path: [x.lora_rank, x.lora_alpha] for path, x in dense.items() if x.lora_enabled},
+        "frozen": [path for path, part in parts.items() if not part.trainable],
+        "frozen_weights": [name for name in frozen if ".moving_" not in name],
+    }
+    return description if any(description.values()) else {}
+
+
+def restore(layer: keras.Layer, description: dict[str, Any]) -> None:
+    if not description:
+        return
+    parts = dict(named_parts(layer))
+    layer.trainable = True
+    for path, config in description["quantized"].items():
+        if not parts[path].quantization_mode:
+            parts[path].quantize(config=keras.saving.deserialize_keras_object(config))
+    for path, (rank, alpha) in description["lora"].items():
+        parts[path].enable_lora(rank, lora_alpha=alpha)
+    for path, part in reversed(parts.items()):  # outermost first, since each sets its own parts
+        part.trainable = path not in description["frozen"]
+    weights = _named_weights(parts)
+    for name in description["frozen_weights"]:
+        weights[name].trainable = False
+
+
+def _named_weights(parts: dict[str, keras.Layer]) -> dict[str, keras.Variable]:
+    named: dict[int, tuple[str, keras.Variable]] = {}
+    for prefix, part in parts.items():
+        for weight in part.weights:
+            named.setdefault(id(weight), (prefix + weight.name, weight))
+    return dict(named.values())

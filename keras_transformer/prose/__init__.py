@@ -1,0 +1,1 @@
+"""Sentences and protected spans, in TensorFlow's string ops. Nothing here knows a model."""

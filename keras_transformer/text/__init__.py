@@ -1,1 +1,0 @@
-"""Text in TensorFlow's string ops. Nothing here knows a model."""

@@ -1,0 +1,1 @@
+"""Text to ids and back, in ops that an export can hold."""
