@@ -6,7 +6,7 @@ import keras
 
 from keras_transformer.layers.context import Context, KeysAndValues, Memory
 from keras_transformer.layers.keras_support.attention import AttentionLayer
-from keras_transformer.layers.kernels.attention import attend
+from keras_transformer.layers.kernels.attention import attend_with_each_head
 from keras_transformer.layers.kernels.cache import Cache
 from keras_transformer.layers.kernels.dropout import Dropout
 from keras_transformer.layers.positions import RelativeBias, rotate
@@ -111,7 +111,9 @@ class MultiHeadAttention(AttentionLayer):
                 keys, values, context.step, self.sliding_window
             )
 
-        heads, weights = attend(queries, keys, values, pattern, **self.kernel_options(context))
+        # Each head is equation 1, `scaled_dot_product_attention`.
+        options = self.kernel_options(context)
+        heads, weights = attend_with_each_head(queries, keys, values, pattern, **options)
         record(self, weights)
         return self.output_dense(context.layout.join_heads(heads)), cache
 

@@ -8,7 +8,10 @@ from keras_transformer.support.common import Tensor, register
 
 
 class Block(BlockLayer):
-    """Self-attention, perhaps attention to a memory, and a feed-forward network."""
+    """Self-attention, perhaps attention to a memory, and a feed-forward network.
+
+    keras_support/blocks.py makes these parts, and the `call` in keras_support/calls.py leads here.
+    """
 
     def forward(
         self, x: Tensor, context: Context, cache: Cache | None = None
@@ -49,7 +52,8 @@ class EncoderBlock(EncoderCall, Block):
             `MultiHeadAttention`.
         activation, use_bias, kernel_initializer, kernel_regularizer: See `FeedForward`.
         attention, feed_forward: A layer of your own, a copy of which becomes the self-attention or
-            the feed-forward network. See docs/custom_parts.md.
+            the feed-forward network. A network keeps the KV cache if it says `per_token = True`.
+            See docs/custom_parts.md.
 
     Call arguments:
         inputs: `(B, T, D)`.

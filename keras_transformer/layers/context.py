@@ -49,21 +49,21 @@ class Context:
     memory: Any = None
 
     def attend(self, attention: keras.Layer, x: Tensor, cache: Any = None) -> tuple[Tensor, Any]:
-        """`attention.forward`; or its `call`, if that is what computes it."""
+        """Run an attention: its `forward`, or its `call` if that is what computes it."""
         if own_call.is_needed(attention, self):
             return own_call.as_attention(attention, x, self), cache
         with own_call.scope_of(attention):
             return attention.forward(x, self, cache)
 
     def run(self, block: keras.Layer, x: Tensor, cache: Any = None) -> tuple[Tensor, Any]:
-        """The same for a block."""
+        """Run a block, in the same way."""
         if own_call.is_needed(block, self):
             return own_call.as_block(block, x, self), cache
         with own_call.scope_of(block):
             return block.forward(x, self, cache)
 
     def apply(self, layer: keras.Layer, x: Tensor) -> Tensor:
-        """Any Keras layer from `(B, T, width)` to `(B, T, width)`, on the rows `x`."""
+        """Any other layer, on `(N, D)`. One that reads other tokens is given `(B, T, D)`."""
         return own_call.on_rows(layer, x, self)
 
     def positions(self, count_padding: bool = False) -> Tensor:

@@ -7,7 +7,7 @@ import keras
 from keras import ops
 
 from keras_transformer.layers.keras_support.base import CompositeLayer
-from keras_transformer.layers.kernels.linear import per_token
+from keras_transformer.layers.kernels.linear import as_matrix
 from keras_transformer.support.common import Shape, Tensor, check_positive, register
 
 
@@ -68,7 +68,7 @@ class FeedForward(CompositeLayer):
             self.expand.activation.build((None, inner))
 
     def call(self, inputs: Tensor) -> Tensor:
-        return per_token(self._transform, inputs)
+        return as_matrix(self._transform, inputs)
 
     def _transform(self, x: Tensor) -> Tensor:
         if self.gated is None:

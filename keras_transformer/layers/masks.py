@@ -95,13 +95,22 @@ def joined_masks(mask: Any, *others: Any) -> Any:
 def refuse_additive(x: Tensor, only_0_and_1: bool = False, **masks: Any) -> Tensor:
     """`x`, unless a mask looks like one to add to the scores, whose zeros mean the opposite."""
     for name, mask in masks.items():
-        if mask is None or mask is False or "float" not in dtype_of(ops.convert_to_tensor(mask)):
+        dtype = "bool" if mask is None or mask is False else dtype_of(ops.convert_to_tensor(mask))
+        if "float" in dtype:
+            odd = (
+                ops.not_equal(mask, 0) & ops.not_equal(mask, 1)
+                if only_0_and_1
+                else ops.less(mask, 0)
+            )
+            wrong = ops.logical_or(ops.any(odd), ops.all(ops.equal(mask, 0)))
+        elif dtype.startswith("int") and only_0_and_1:
+            wrong = ops.any(ops.less(mask, 0))
+        else:
             continue
-        odd = ops.not_equal(mask, 0) & ops.not_equal(mask, 1) if only_0_and_1 else ops.less(mask, 0)
         x = checked(
             x,
-            ops.logical_or(ops.any(odd), ops.all(ops.equal(mask, 0))),
-            f"`{name}` holds floats other than 0 and 1, or only zeros, as an additive mask does. "
+            wrong,
+            f"`{name}` holds numbers other than 0 and 1, or only zeros, as an additive mask does. "
             "Pass booleans that are True where attention may look. To add numbers to the scores, "
             "pass them as `attention_bias`.",
         )

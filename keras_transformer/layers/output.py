@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from keras import ops
 
-from keras_transformer.layers.kernels.linear import per_token
+from keras_transformer.layers.kernels.linear import as_matrix
 from keras_transformer.support.common import Tensor
 
 OutputWeights = tuple[Tensor, ...]  # a (D, V) kernel and perhaps a (V,) bias
@@ -29,5 +29,5 @@ class OutputLayer(NamedTuple):
 def logits(x: Tensor, weights: OutputWeights) -> Tensor:
     """`(..., D)` to `(..., V)`."""
     kernel, *bias = weights
-    scores = per_token(lambda rows: ops.matmul(rows, kernel), ops.cast(x, kernel.dtype))
+    scores = as_matrix(lambda rows: ops.matmul(rows, kernel), ops.cast(x, kernel.dtype))
     return ops.add(scores, *bias) if bias else scores

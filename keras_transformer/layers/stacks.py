@@ -11,7 +11,10 @@ from keras_transformer.support.common import Tensor, register
 
 
 class Stack(StackLayer):
-    """Positions, dropout, the blocks, and pre-norm's last norm."""
+    """Positions, dropout, the blocks, and pre-norm's last norm.
+
+    keras_support/stacks.py makes these parts, and the `call` in keras_support/calls.py leads here.
+    """
 
     def forward(
         self, x: Tensor, context: Context, cache: list[Cache] | None = None

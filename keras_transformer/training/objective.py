@@ -2,8 +2,8 @@
 
 The logits `z = W x` are a step's largest tensor, and differentiating a loss on them passes over
 them half a dozen times. But the gradient of cross-entropy is `softmax(z) - target`, and with the
-softmax held still that is also the gradient of `x . (softmax(z) W - target W)`. This needs one softmax
-and the usual three products; all else is on vectors of the model's width.
+softmax held still that is also the gradient of `x . (softmax(z) W - target W)`. This needs one
+softmax and the usual three products; all else is on vectors of the model's width.
 """
 
 import tensorflow as tf

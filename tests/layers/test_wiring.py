@@ -223,3 +223,30 @@ def test_positions_that_float32_cannot_tell_apart_are_refused():
     ):
         with pytest.raises(ValueError, match="cannot tell neighbours apart"):
             layer(x, positions=positions)
+
+
+def test_integers_to_add_are_refused_as_a_mask():
+    with pytest.raises(ValueError, match="attention_bias"):
+        EncoderBlock(6, 2)(normal(1, 3, 8), attention_mask=np.triu(np.full((3, 3), -10_000), 1))
+
+
+def test_a_bidirectional_rnn_that_has_the_mask_hands_it_on():
+    ids, rnn = keras.Input((None,), dtype="int32"), layers.GRU(4, return_sequences=True)
+    x = layers.Bidirectional(rnn)(TokenEmbedding(9, 8)(ids))
+    assert ignores_padding(keras.Model(ids, EncoderBlock(6, 2)(x)))
+
+
+def test_the_embedding_of_keras_s_tutorials_counts_as_masking():
+    class Embedding(keras.Layer):
+        def __init__(self):
+            super().__init__()
+            self.table = layers.Embedding(9, 8)
+
+        def call(self, ids):
+            return self.table(ids)
+
+        def compute_mask(self, ids, mask=None):
+            return ops.not_equal(ids, 0)
+
+    with pytest.raises(ValueError, match="could attend to padding"):
+        Subclassed(*chain(["scale"], "block", Embedding()))(PADDED)

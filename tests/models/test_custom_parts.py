@@ -190,24 +190,79 @@ def test_generate_beam_search_and_the_saved_model_give_it_too(seam, tmp_path):
     )
 
 
-@pytest.mark.thorough
-def test_a_forward_that_reads_earlier_tokens_is_decoded_by_full_passes():
-    model = scramble(LanguageModel(SIZE, **SIZES, block=Convolving(6, 2)), 0.3)
-    with pytest.raises(ValueError, match="per_token"):
-        model.next_logits(TARGET, 0, model.empty_cache(2))
+class Shifting(layers.DecoderBlock):
+    """It reaches further than any trial of values would."""
+
+    def forward(self, x, context, cache=None):
+        earlier = ops.pad(context.layout.spread(x), [[0, 0], [16, 0], [0, 0]])[:, :-16]
+        return super().forward(x + context.layout.gather(earlier), context, cache)
+
+
+class Twice(layers.DecoderBlock):
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.local = layers.MultiHeadAttention(2, sliding_window=2)
+        self.gate = self.add_weight((), "ones")
+
+    def forward(self, x, context, cache=None):
+        return super().forward(x + self.gate * context.attend(self.local, x)[0], context, cache)
+
+
+@pytest.mark.parametrize("block", [Convolving, Shifting, Twice])
+def test_a_forward_that_reads_earlier_tokens_is_decoded_by_full_passes(block):
+    model = scramble(LanguageModel(SIZE, **SIZES, block=block(6, 2)), 0.3)
+    ids = np.random.default_rng(0).integers(4, SIZE, (1, 19), "int32")
+    _, cache = model.next_logits(ids[:, :18], 0, model.empty_cache(1))
+    close(model.next_logits(ids[:, 18:], 18, cache)[0], array(model(ids))[:, -1], 1e-4)
     assert not adapt(model).has_cache
-    found = generate(model, [[2, 5]], max_length=3, temperature=0)
-    assert own.rows(found) == [own.greedy(model, [2, 5], 3)]
+
+
+class Balanced(keras.Layer):
+    per_token = True
+
+    def call(self, x):
+        self.add_loss(ops.mean(ops.square(x)))
+        return x
+
+
+class Wrapping(keras.Layer):
+    def __init__(self, **kwargs):
+        super().__init__(**kwargs)
+        self.block = layers.EncoderBlock(6, 2)
+
+    def call(self, x, **kwargs):
+        return self.block(x * 2, **kwargs)
+
+
+def test_a_part_cannot_lose_the_mask_or_see_the_future_in_silence():
+    decoder, changed = layers.Decoder(1, block=Wrapping()), X + (np.arange(5) == 4)[:, None] * X
+    close(decoder(changed)[:, :4], decoder(X)[:, :4])
+    with pytest.raises(ValueError, match="could attend to padding"):
+        decoder(X, mask=REAL)
+    with pytest.raises(ValueError, match="sees later tokens"):
+        layers.DecoderBlock(6, 2, feed_forward=keras.layers.Conv1D(8, 3, padding="same"))(X)
+    with pytest.raises(ValueError, match="must keep the width, 8"):
+        layers.DecoderBlock(6, 2, feed_forward=keras.layers.Dense(1))(X)
+
+
+@pytest.mark.usefixtures("no_collecting")
+@pytest.mark.filterwarnings("ignore:.*were skipped")
+def test_keras_attention_is_adapted_and_quantised_as_a_part(tmp_path):
+    stack = layers.Encoder(1, 6, attention=keras.layers.MultiHeadAttention(2, 4))
+    model = keras.Sequential([keras.Input((None, 8)), stack])
+    model.quantize("int8")
+    close(reloaded(model, tmp_path)(X), model(X))
 
 
 @pytest.mark.thorough
-@pytest.mark.parametrize("seam", ["per-token network", "block's forward", "block's call"])
+@pytest.mark.parametrize("seam", ["per-token network", "block's forward", "block's call", "loss"])
 def test_it_trains_alike_with_gradient_checkpointing(seam):
     weights = []
     for mode in (None, "full"):
         keras.utils.set_random_seed(0)
         with keras.RematScope(mode):
-            model = LanguageModel(SIZE, **SIZES | {"dropout": 0.2}, **SEAMS[seam][0]())
+            parts = SEAMS[seam][0]() if seam in SEAMS else {"feed_forward": Balanced()}
+            model = LanguageModel(SIZE, **SIZES | {"dropout": 0.2}, **parts)
         before = model.get_weights()
         model.compile("sgd", keras.losses.SparseCategoricalCrossentropy(True), run_eagerly=True)
         model.train_on_batch(SOURCE, SOURCE[:, ::-1].copy())

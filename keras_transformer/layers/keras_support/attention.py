@@ -114,7 +114,7 @@ class AttentionLayer(SequenceLayer):
         return bool(self.positions) or signatures.overrides(self, "position_bias")
 
     def kernel_options(self, context: Context) -> dict[str, Any]:
-        """For `attend`."""
+        """For `attend_with_each_head`."""
         over_cached_memory = context.step is not None and context.memory is not None
         return {
             "position_bias": self._bias_by_distance(context.pattern.causal),
@@ -188,6 +188,8 @@ class AttentionLayer(SequenceLayer):
         return self.width, value[-1], (key or value)[-1]
 
     def argument(self, name: str) -> Any:
+        if name == "num_key_value_heads" and self.num_key_value_heads == self.num_heads:
+            return None
         return self.dropout.rate if name == "dropout" else super().argument(name)
 
     def compute_output_shape(

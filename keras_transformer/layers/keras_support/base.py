@@ -135,10 +135,14 @@ class MaskReader(CompositeLayer):
     def bind(self, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
         """Every argument of `call`, by name. A subclass's sequences also get our names."""
         given = signatures.bind(self.call, args, kwargs)
-        sequences = [x for x in (*args, *kwargs.values()) if len(getattr(x, "shape", ())) == 3]
-        names = (masked.name for masked in self.masked_inputs)
-        is_ours = not signatures.overrides(self, "call")
-        return given if is_ours else dict(zip(names, sequences, strict=False)) | given
+        if not signatures.overrides(self, "call"):
+            return given
+        flat = keras.tree.flatten([*args, *kwargs.values()])
+        sequences = (x for x in flat if len(getattr(x, "shape", ())) == 3)
+        ours = dict(zip((masked.name for masked in self.masked_inputs), sequences, strict=False))
+        return given | {
+            name: x for name, x in ours.items() if not hasattr(given.get(name), "shape")
+        }
 
     def build_for(self, given: dict[str, Any]) -> None:
         """Keras would match the names of a subclass's `call` with those of our `build`."""

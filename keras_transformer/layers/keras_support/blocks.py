@@ -69,6 +69,7 @@ class BlockLayer(BlockCall):
         options = self.options.only("positions", "rotary_base", "sliding_window")
         options |= self._projections(0)
         if prototype := self.options.attention:
+            options |= self.options.only("key_dim", "num_key_value_heads")
             options["dropout"] = self.options.attention_dropout
             return prototype.make(options, self.part("self_attention"))
         return self._attention(options, "self_attention")

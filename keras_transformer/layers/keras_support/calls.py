@@ -1,15 +1,13 @@
 """Where a user's call enters. Each way in builds a `Context`, and runs the layer's `forward`."""
 
-import contextlib
 import functools
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import keras
 from keras import ops
 
 from keras_transformer.layers.context import Context, Memory
-from keras_transformer.layers.keras_support import own_call, parts, signatures
+from keras_transformer.layers.keras_support import own_call, signatures, subclasses
 from keras_transformer.layers.keras_support.base import MaskReader
 from keras_transformer.layers.keras_support.unmasked import is_declared_unpadded
 from keras_transformer.layers.keras_support.wiring import Masked
@@ -39,13 +37,14 @@ class SequenceLayer(MaskReader):
     """Attention, a block or a stack. Its `forward` serves training, a prompt and a cached token."""
 
     width: int  # of its inputs, once it is built
+    reads_earlier_tokens = False  # whether a subclass's `forward` does, other than by the cache
     build: Any
     forward: Any
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         internals.name_keywords(self, "use_causal_mask", "return_attention_scores")
-        self.build = _then_the_other_parts(self, self.build)
+        self.build = subclasses.then_the_added_parts(self, self.build)
         if backends.name() == "torch":  # PyTorch calls a layer through its `forward`
             self.forward = functools.partial(_ours_or_pytorchs, self)
 
@@ -60,7 +59,7 @@ class SequenceLayer(MaskReader):
     @property
     def has_cache(self) -> bool:
         """Whether `decode_step` computes only the new tokens. If not, it makes a full pass."""
-        return own_call.is_forward(self)
+        return own_call.is_forward(self) and not self.reads_earlier_tokens
 
     def empty_cache(self, batch_size: Tensor, length: Tensor | None = None) -> Nest:
         """The KV cache for `decode_step` before any token.
@@ -208,7 +207,7 @@ class BlockCall(SequenceLayer):
         self, inputs: Tensor, mask: Any, training: bool | None, causal: bool, **given: Any
     ) -> tuple[Any, Tensor, Context]:
         """The layer that is to compute, the rows of its inputs, and their context."""
-        layer = self if training else stand_in(self)
+        layer = self if training else stand_in(self)  # itself, unless an export has folded it
         memory, memory_mask = given.pop("memory", None), given.pop("memory_mask", None)
         allowed = given.pop("cross_attention_mask", None)
         self.check_memory(memory)
@@ -327,35 +326,10 @@ def build_part(part: keras.Layer, *shapes: Shape) -> None:
     """Ours are told their shapes. Keras builds a user's layer as it would in a Functional model."""
     if hasattr(part, "made_by") or signatures.is_ours(type(part)):
         part.build(*shapes)
-    else:
-        part(*(keras.KerasTensor(shape, part.compute_dtype) for shape in shapes))
-
-
-def _then_the_other_parts(layer: SequenceLayer, build: Callable[..., None]) -> Callable[..., None]:
-    """A subclass need not build the layers that it adds. A pass over shapes alone does that."""
-
-    @functools.wraps(build)
-    def build_all(*args: Shape, **kwargs: Shape) -> None:
-        with _recomputed_as_a_whole(layer):
-            build(*args, **kwargs)
-        if signatures.overrides(layer, "call", "forward") and not all(
-            part.built for _, part in parts.named_parts(layer)
-        ):
-            shapes = (shape for shape in (*args, *kwargs.values()) if shape is not None)
-            inputs = [keras.KerasTensor(shape, layer.compute_dtype) for shape in shapes]
-            keras.Operation.compute_output_spec(layer, *inputs[:2])
-
-    return build_all
-
-
-def _recomputed_as_a_whole(layer: SequenceLayer) -> contextlib.AbstractContextManager[Any]:
-    """Keras would wrap a user's parts in a block a second time, and lose their gradients."""
-    if hasattr(layer, "blocks") or not internals.has_remat_scope(layer):
-        return contextlib.nullcontext()
-    for part in internals.all_layers_in(layer):
-        if not hasattr(part, "made_by"):
-            internals.leave_remat_scope(part)
-    return keras.RematScope(None)
+        return
+    outputs = part(*(keras.KerasTensor(shape, part.compute_dtype) for shape in shapes))
+    if (width := keras.tree.flatten(outputs)[0].shape[-1]) != shapes[0][-1]:
+        raise ValueError(f"`{part.name}` must keep the width, {shapes[0][-1]}, but gives {width}.")
 
 
 def _ours_or_pytorchs(layer: Any, *args: Any, **kwargs: Any) -> Any:

@@ -19,6 +19,10 @@ _NOT_ARITHMETIC = {*_OF_KERAS, "masking", "dropout", "rate", "seed"}
 
 def arguments(layer: Any) -> dict[str, Any]:
     """Those of its constructor, as a config holds them."""
+    return {name: _serialized(name, value) for name, value in _values(layer).items()}
+
+
+def _values(layer: Any) -> dict[str, Any]:
     cls: Any = type(layer)
     if signatures.is_ours(cls.__init__):
         inits = (base.__init__ for base in cls.__mro__ if signatures.is_ours(base.__init__))
@@ -27,7 +31,7 @@ def arguments(layer: Any) -> dict[str, Any]:
         values = dict(zip(_by_place(cls), layer.made_by.args, strict=False))
         values |= {k: v for k, v in layer.made_by.keywords.items() if k not in _OF_KERAS}
         values |= {name: getattr(layer, name) for name in stored.keys_for(cls)}
-    return {name: _serialized(name, value) for name, value in values.items()}
+    return values
 
 
 def construct(
@@ -75,7 +79,7 @@ def _require_alike(fresh: keras.Layer, layer: keras.Layer, path: str) -> None:
 
 def _plain_arguments(layer: Any) -> dict[str, Any]:
     try:
-        config = layer.get_config()
+        config = _values(layer) if hasattr(layer, "made_by") else layer.get_config()
     except (AttributeError, NotImplementedError):
         return {}
     plain = str | int | float | None

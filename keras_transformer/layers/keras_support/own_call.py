@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import keras
 from keras import ops
 
-from keras_transformer.layers.keras_support import signatures
+from keras_transformer.layers.keras_support import signatures, unmasked
 from keras_transformer.layers.keras_support.per_token import treats_tokens_alone
 from keras_transformer.layers.keras_support.unmasked import marked
 from keras_transformer.layers.kernels.recompute import is_recomputing
@@ -29,7 +29,7 @@ def is_forward(layer: keras.Layer) -> bool:
 
 
 def is_needed(layer: keras.Layer, context: "Context") -> bool:
-    if not is_forward(layer):
+    if not (is_forward(layer) and layer.built):
         return True
     may_recompute = internals.has_remat_scope(layer) and not (is_recomputing() or is_recording())
     return context.step is None and (may_recompute or layer.activity_regularizer is not None)
@@ -60,11 +60,20 @@ def on_rows(layer: Any, x: Tensor, context: "Context") -> Tensor:
     arguments = {k: v for k, v in arguments.items() if k in signatures.parameters(layer.call)}
     if not alone and context.step is not None:
         _refuse_other_tokens(layer, "a cached step does not have", "")
+    if context.pattern.causal and any(map(_looks_ahead, internals.all_layers_in(layer))):
+        raise ValueError(f'`{layer.name}` sees later tokens. In a decoder, use `padding="causal"`.')
     if not alone and segments is not None and "segment_ids" not in arguments:
         advice = " If not, give each text a row, as `make_dataset(..., packed=False)` does."
         _refuse_other_tokens(layer, "in a packed row belong to other texts", advice)
     y = layer(_for(layer, context.layout.spread(x), mask), **arguments, training=training)
     return context.layout.gather(ops.cast(y, x.dtype))
+
+
+def _looks_ahead(layer: Any) -> bool:
+    is_wide = (
+        getattr(layer, "padding", None) == "same" and max(getattr(layer, "kernel_size", (1,))) > 1
+    )
+    return is_wide or isinstance(layer, keras.layers.Bidirectional)
 
 
 def _refuse_other_tokens(layer: keras.Layer, which: str, advice: str) -> None:
@@ -79,7 +88,7 @@ def as_block(layer: Any, x: Tensor, context: "Context") -> Tensor:
     inputs = [_for(layer, context.layout.spread(x), pattern.queries.mask)]
     needed = _rules(context) | {"attention_mask": pattern.allowed}
     masks, names = {"mask": pattern.queries.mask}, [*signatures.parameters(layer.call), "", ""]
-    if "use_causal_mask" in names or getattr(layer, "is_causal", pattern.causal) != pattern.causal:
+    if "use_causal_mask" in names or getattr(layer, "is_causal", False) != pattern.causal:
         needed["use_causal_mask"] = pattern.causal
     if cross is not None:
         masks["memory_mask"] = cross.pattern.keys.mask
@@ -149,7 +158,8 @@ def _call(
             f"`{layer.name}` must be given `{min(missing)}`, but {type(layer).__name__}.call does "
             "not take it. Add it, or `**kwargs`, and hand it on."
         )
-    return layer(*inputs, **needed | optional, training=context.training)
+    with unmasked.with_padding(layer, context.pattern.keys.mask):
+        return layer(*inputs, **needed | optional, training=context.training)
 
 
 def _for(layer: keras.Layer, x: Tensor, mask: Tensor | None) -> Tensor:

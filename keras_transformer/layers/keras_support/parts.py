@@ -11,23 +11,27 @@ from typing import Any
 import keras
 
 from keras_transformer.layers.keras_support.signatures import is_ours
-from keras_transformer.support import backends
+from keras_transformer.support import backends, internals
 from keras_transformer.support.common import check_positive
 
-_QUANTIZABLE = (keras.layers.Dense, keras.layers.Embedding)
+_PROJECTIONS = (keras.layers.Dense, keras.layers.EinsumDense)
+_QUANTIZABLE = (*_PROJECTIONS, keras.layers.Embedding)
+_HIDDEN = "#"  # in the path of a part that has no public attribute
 
 
 def direct_parts(layer: keras.Layer) -> Iterator[tuple[str, keras.Layer]]:
-    """The layers that its public attributes hold, as `norm` or `blocks.0`."""
+    """The layers that it holds, by their attributes, as `norm` or `blocks.0`."""
+    found = {}
     for name, value in sorted(backends.attributes(layer).items()):
         parts = {name: value}
         if isinstance(value, list):
             parts = {f"{name}.{index}": item for index, item in enumerate(value)}
-        for path, part in parts.items():
-            if isinstance(part, keras.Layer) and not path.startswith("_"):
-                yield path, part
-    if isinstance(layer, keras.Sequential | keras.Function):  # a user's part may be such a model
-        yield from ((f"layers.{index}", part) for index, part in enumerate(layer.layers))
+        found |= {k: x for k, x in parts.items() if isinstance(x, keras.Layer) and k[0] != "_"}
+    yield from found.items()
+    if not hasattr(layer, "made_by"):  # Keras's own layers keep their parts in private
+        hidden = (x for x in internals.layers_in(layer) if x not in found.values())
+        hidden = (x for x in hidden if x is not internals.graph_of(layer))
+        yield from ((f"{_HIDDEN}{index}", part) for index, part in enumerate(hidden))
 
 
 def named_parts(layer: keras.Layer, prefix: str = "") -> Iterator[tuple[str, keras.Layer]]:
@@ -56,7 +60,7 @@ def quantize(layer: keras.Layer, mode: str | None, config: Any) -> None:
 def enable_lora(layer: keras.Layer, rank: int, **options: Any) -> None:
     check_positive(rank=rank)
     parts = [part for _, part in named_parts(layer)]
-    projections = [part for part in parts if isinstance(part, keras.layers.Dense)]
+    projections = [part for part in parts if isinstance(part, _PROJECTIONS)]
     if any(projection.lora_enabled for projection in projections):
         raise ValueError(f"`{layer.name}` has LoRA already. It can be enabled only once.")
     layer.trainable = True
@@ -114,9 +118,10 @@ def restore(layer: keras.Layer, description: dict[str, Any]) -> None:
     for path, (rank, alpha) in description["lora"].items():
         parts[path].enable_lora(rank, lora_alpha=alpha)
     for path, part in reversed(parts.items()):  # outermost first, since each sets its own parts
-        part.trainable = path not in description["frozen"]
+        if _HIDDEN not in path or path in description["frozen"]:
+            part.trainable = path not in description["frozen"]
     weights = _named_weights(parts)
-    for name in description["frozen_weights"]:
+    for name in weights.keys() & description["frozen_weights"]:
         weights[name].trainable = False
 
 

@@ -9,6 +9,8 @@ import keras
 from keras_transformer.layers.keras_support import signatures
 from keras_transformer.support import internals
 
+_OF_THE_PATTERN = {"positions", "sliding_window"}  # no other layer would make up for these
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Prototype:
@@ -49,17 +51,20 @@ class Prototype:
         wanted = {
             name: value
             for name, value in options.items()
-            if not _is_default(value, defaults.get(name))
+            if (name in defaults or not ours)
+            and not _is_default(value, defaults.get(name))
             and (name not in defaults or _is_default(self.layer.argument(name), defaults[name]))
         }
         taken = signatures.accepted(cls.__init__, {n: wanted[n] for n in wanted if n in defaults})
-        for name in {"positions", "sliding_window"} & wanted.keys() - taken.keys():
+        needed = wanted.keys() - {"dropout", "kernel_initializer"} if ours else _OF_THE_PATTERN
+        for name in sorted(needed & wanted.keys() - taken.keys()):
             raise ValueError(
                 f"`{name}` cannot be handed to a {cls.__name__}. Leave it out, or give a subclass "
                 "of our layer whose constructor takes `**kwargs`."
             )
         part = part | {"trainable": part["trainable"] and self.layer.trainable}
         layer = clone(self.layer, self.index, **taken, **part)
+        internals.name_keywords(layer, "use_causal_mask")
         layer.name, layer.supports_masking = part["name"], True
         return layer
 

@@ -72,8 +72,7 @@ class StackLayer(BlockCall):
         part = self.part(f"block_{index}")
         if self.block is None:
             return self.block_class(self.intermediate_dim, self.num_heads, **vars(options), **part)
-        inherited = vars(options.replace(key_dim=None, num_key_value_heads=None))
-        return self.block.sibling(index).make(inherited, part)
+        return self.block.sibling(index).make(vars(options), part)
 
     def _share_relative_bias(self) -> None:
         attentions: Any = [getattr(block, "self_attention", None) for block in self.blocks]

@@ -4,6 +4,7 @@ Within one outermost call, once an embedding has masked its ids, an attention's 
 It may do without if it was declared unpadded, or if it comes only from a Functional model's floats.
 """
 
+import contextlib
 import functools
 from collections.abc import Iterator
 from typing import Any
@@ -35,6 +36,18 @@ def note_embedding(layer: keras.Layer, mask: Tensor) -> None:
         call.masks.append((layer, mask))
 
 
+@contextlib.contextmanager
+def with_padding(layer: keras.Layer, mask: Tensor | None) -> Iterator[None]:
+    """While a user's part runs on rows with this mask, it must not lose it either."""
+    masks = call.masks if (call := _outermost_call()) and mask is not None else []
+    masks.append((layer, mask))
+    place = len(masks) - 1
+    try:
+        yield
+    finally:
+        del masks[place]
+
+
 def refuse_hidden_padding(layer: keras.Layer, name: str, x: Tensor, mask: Tensor | None) -> Tensor:
     """`x`, which is the argument `name` of an attending layer, and carries `mask`."""
     call = _outermost_call()
@@ -46,7 +59,7 @@ def refuse_hidden_padding(layer: keras.Layer, name: str, x: Tensor, mask: Tensor
     embedding = call.masks[0][0] if call.masks else call.keras_embedding
     if embedding and not is_declared_unpadded(x, None) and (layer, name) not in call.of_floats:
         raise ValueError(
-            f"`{embedding.name}` masks padding, but `{name}` reaches `{layer.name}` with no mask, "
+            f"`{embedding.name}` has padding, but `{name}` reaches `{layer.name}` with no mask, "
             "so it could attend to padding. Keras drops a mask in arithmetic and in some layers. "
             f"Pass `{argument}=`, or `{argument}=False` if there is no padding."
         )
@@ -109,7 +122,12 @@ def _attended(call: graphs.Call, parts: list[Any]) -> Iterator[tuple[keras.Layer
 def _makes_a_mask(layer: Any) -> bool:
     if isinstance(layer, keras.layers.Embedding):
         return layer.mask_zero or getattr(layer, "pad_id", None) is not None
-    return isinstance(layer, keras.layers.Masking)
+    if isinstance(layer, keras.Model) or hasattr(layer, "made_by"):
+        return False
+    # Keras's tutorials put an embedding in a layer whose own `compute_mask` marks the padding.
+    embeds = any(isinstance(part, keras.layers.Embedding) for part in internals.layers_in(layer))
+    has_own_mask = type(layer).compute_mask is not keras.Layer.compute_mask
+    return isinstance(layer, keras.layers.Masking) or (embeds and has_own_mask)
 
 
 def _outermost_call() -> _Call | None:

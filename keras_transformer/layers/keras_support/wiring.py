@@ -97,6 +97,8 @@ def _after_its_call(y: keras.KerasTensor) -> _Padding:
     masked = [(x, padding) for x, padding in before if padding.kind == _Kind.MASKED]
     arrive = all(_arrives(x, padding, operation) for x, padding in masked)
     same_rank = all(len(padding.mask.shape) == len(y.shape) - 1 for _, padding in masked)
+    if same_rank and arrive and isinstance(operation, keras.layers.Bidirectional):
+        return worst._replace(is_carried=False)
     if same_rank and keeps_places(graphs.call_behind(y), set(map(graphs.slot_of, sources))):
         if own is not None and arrive and len(masked) == len(sources):
             return worst._replace(mask=own, is_carried=True)

@@ -36,7 +36,7 @@ def whole_matrices() -> Iterator[None]:
         _KNOWN_SHORT.reset(token)
 
 
-def attend(
+def attend_with_each_head(
     queries: Tensor,
     keys: Tensor,
     values: Tensor,
@@ -61,9 +61,12 @@ def attend(
     if position_bias is not None:
         by_distance = position_bias.at(pattern.distances(*lengths))
         bias = by_distance if bias is None else ops.add(bias, by_distance)
-    equation = _grouped if keys.shape[1] < queries.shape[1] else scaled_dot_product_attention
-    drop = None if dropout is None else dropout.apply
-    return equation(queries, keys, values, mask, bias=bias, dropout=drop, scale=scale)
+    if pattern.bias is not None and mask is not None:  # not even NaN under the mask may count
+        bias = ops.where(mask, bias, ops.zeros_like(bias))
+    options: Any = {"bias": bias, "dropout": dropout and dropout.apply, "scale": scale}
+    if keys.shape[1] < queries.shape[1]:
+        return _grouped(queries, keys, values, mask, **options)
+    return scaled_dot_product_attention(queries, keys, values, mask, **options)
 
 
 def _without_the_matrix(
@@ -92,7 +95,7 @@ def _without_the_matrix(
 
     def whole() -> Tensor:
         options: Any = {"position_bias": bias, "dropout": dropout, "scale": scale}
-        return attend(queries, keys, values, pattern, **options, whole=True)[0]
+        return attend_with_each_head(queries, keys, values, pattern, **options, whole=True)[0]
 
     is_short = _is_short(*lengths, pattern.window)
     if not isinstance(is_short, bool):  # a TensorFlow graph for any length

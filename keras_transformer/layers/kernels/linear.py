@@ -16,11 +16,11 @@ class Linear(NotRecomputed, StoresLora, keras.layers.Dense):
     """`Dense`, computed as one matrix product over all tokens, not one for each sentence."""
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        return per_token(super().call, inputs)
+        return as_matrix(super().call, inputs)
 
     def quantized_call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         check_convertible(self, onnx=["int8"], litert=[])
-        return per_token(super().quantized_call, inputs)
+        return as_matrix(super().quantized_call, inputs)
 
     def quantize(self, mode: str | None = None, type_check: bool = True, config: Any = None) -> Any:
         return super().quantize(mode, type_check=False, config=config)  # Keras skips subclasses
@@ -41,7 +41,7 @@ def check_convertible(layer: keras.Layer, onnx: Collection[str], litert: Collect
         raise ValueError(f'`{layer.name}` is in {mode}, which "{format}" cannot run. {way[format]}')
 
 
-def per_token(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+def as_matrix(function: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
     """Apply a function of `(tokens, width)` matrices to a tensor with any leading axes."""
     if len(x.shape) == 2:
         return function(x)

@@ -53,20 +53,26 @@ def recomputed(layer: keras.Layer, *args: Any, **kwargs: Any) -> Any:
         args, kwargs, values = keras.tree.pack_sequence_as(arguments, filled)
         token = _INSIDE.set(True)
         try:
-            with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
+            state_now = list(zip(variables, values, strict=True))
+            with keras.StatelessScope(state_now, collect_losses=True) as scope:
                 outputs = layer(*args, **kwargs)
         finally:
             _INSIDE.reset(token)
         new_state = [scope.get_current_value(variable) for variable in state]
         carried = [internals.mask_of(x) for x in keras.tree.flatten(outputs)], new_state
         first_run.append(carried)
+        # The call around this one adds the layer's own activity losses, which come last here.
+        own = len(keras.tree.flatten(outputs)) if layer.activity_regularizer else 0
+        outputs = outputs, scope.losses[: len(scope.losses) - own]
         # JAX lets nothing leave but as a result, and TensorFlow wants a gradient for each result.
         return (outputs, carried) if backends.name() == "jax" else outputs
 
     results = keras.remat(run)(*map(ops.convert_to_tensor, filter(_is_float, leaves)))
-    outputs, (masks_out, new_state) = (
+    (outputs, losses), (masks_out, new_state) = (
         results if backends.name() == "jax" else (results, first_run[0])
     )
+    for loss in losses:
+        layer.add_loss(loss)
     for variable, value in zip(state, new_state, strict=True):
         variable.assign(ops.stop_gradient(value))
     for output, mask in zip(keras.tree.flatten(outputs), masks_out, strict=True):

@@ -162,7 +162,7 @@ def _any_weights(model: keras.Model) -> Iterator[None]:
     for weight in model.weights:
         if "float" in weight.dtype and not weight.name.endswith(("variance", "scale")):
             noise = generator.random(weight.shape, "float32") - 0.5
-            size = weight.shape[-1] ** -0.5 if weight.shape else 1.0
+            size = weight.shape[-1] ** -0.5 if len(weight.shape) else 1.0
             noisy.append((weight, ops.add(weight, ops.cast(noise * size, weight.dtype))))
     with keras.StatelessScope(noisy):
         yield
