@@ -21,7 +21,7 @@ _HIDDEN = "#"  # in the path of a part that has no public attribute
 
 def direct_parts(layer: keras.Layer) -> Iterator[tuple[str, keras.Layer]]:
     """The layers that it holds, by their attributes, as `norm` or `blocks.0`."""
-    found = {}
+    found: dict[str, keras.Layer] = {}
     for name, value in sorted(backends.attributes(layer).items()):
         parts = {name: value}
         if isinstance(value, list):
