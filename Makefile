@@ -11,6 +11,8 @@ DATA_FLAG := $(if $(DATA),--data-dir $(DATA))
 # newstest2014, English and then German, gzipped. Without NEWS, t5-small is left out.
 NEWS ?= $(foreach side,en de,$(wildcard ../shared/data/wmt/newstest2014.$(side).gz))
 NEWS_FLAGS := $(if $(strip $(NEWS)),--t5 runs/t5 --news $(NEWS))
+# Banking77's train.csv. Without INTENTS, the classifier of intents is left out.
+INTENTS ?= $(wildcard ../shared/data/banking77/train.csv.gz)
 
 .PHONY: demo test test-all test-slow test-processes test-routes test-jax test-torch test-lowest lint bench
 
@@ -65,6 +67,7 @@ lint: .venv/.dev
 	$(BIN)/lint-imports
 
 bench: .venv/.dev $(if $(NEWS_FLAGS),runs/t5)
+	$(BIN)/python benchmarks/routes.py $(DATA_FLAG) $(if $(INTENTS),--intents $(INTENTS))
 	$(COMMAND) train --dataset multi30k $(DATA_FLAG) --preset tiny --out runs/tiny
 	$(BIN)/python benchmarks/speed.py runs/tiny $(DATA_FLAG) $(NEWS_FLAGS)
 

@@ -14,6 +14,7 @@ from keras_transformer.losses.labels import (
     IgnoreClass,
     Labelled,
     check_ignore_class,
+    likeliest,
     read_labels,
     surprise,
 )
@@ -24,6 +25,8 @@ __all__ = ["Perplexity", "TokenAccuracy"]
 
 
 class _TokenMean(keras.metrics.Mean):
+    from_logits = True
+
     def __init__(self, ignore_class: IgnoreClass, name: str, better: str) -> None:
         super().__init__(name=name, dtype="float32")
         self.ignore_class = check_ignore_class(ignore_class)
@@ -32,7 +35,7 @@ class _TokenMean(keras.metrics.Mean):
     def update_state(
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
     ) -> None:
-        batch = read_labels(y_true, y_pred, sample_weight, self.ignore_class)
+        batch = read_labels(y_true, y_pred, sample_weight, self.ignore_class, self.from_logits)
         super().update_state(self._measure(batch) + batch.flaw, sample_weight=batch.weights)
 
     def _measure(self, batch: Labelled) -> Tensor:
@@ -66,7 +69,7 @@ class Perplexity(_TokenMean):
         self.from_logits = from_logits
 
     def _measure(self, batch: Labelled) -> Tensor:
-        return surprise(batch, self.from_logits)
+        return surprise(batch)
 
     def result(self) -> Tensor:
         return ops.exp(super().result())
@@ -87,4 +90,4 @@ class TokenAccuracy(_TokenMean):
         super().__init__(ignore_class, name, better="up")
 
     def _measure(self, batch: Labelled) -> Tensor:
-        return ops.cast(ops.equal(ops.argmax(batch.scores, axis=1), batch.labels), "float32")
+        return ops.cast(ops.equal(likeliest(batch), batch.labels), "float32")

@@ -162,13 +162,32 @@ def test_a_copy_with_other_parts_leaves_the_layer_alone():
 
 
 @pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="is TensorFlow's")
+def test_a_step_that_keras_wrote_is_told_from_a_users():
+    seen = []
+
+    class Own(keras.Sequential):
+        def test_step(self, data):
+            return {"loss": self.compute_loss(y=data[1], y_pred=self(data[0]))}
+
+    def loss(labels, predictions):
+        seen.append(internals.is_in_keras_step())
+        return labels - predictions
+
+    for kind in (keras.Sequential, Own):
+        model = kind([keras.Input((1,)), keras.layers.Dense(1)])
+        model.compile(loss=loss, run_eagerly=True)
+        model.test_on_batch(keras.ops.ones((1, 1)), keras.ops.ones((1, 1)))
+    assert seen == [True, False]
+
+
+@pytest.mark.skipif(keras.backend.backend() != "tensorflow", reason="is TensorFlow's")
 def test_a_tape_calls_our_gradient_also_in_a_graph():
     import tensorflow as tf
 
     def slope(x):
         with tf.GradientTape() as tape:
             tape.watch(x)
-            y = internals.with_gradient(tf.square, lambda dy: [7 * dy], x)
+            y = internals.with_gradient(lambda x: (x * x, lambda dy: [7 * dy]), x)
         return tape.gradient(y, x)
 
     assert slope(tf.ones([])) == tf.function(slope)(tf.ones([])) == 7

@@ -1,19 +1,26 @@
-"""A pre-norm Transformer as a user would wire it from the layers."""
+"""The same parts as our_layers.py, from blocks that a user wires by hand."""
 
+import functional
 import keras
+from our_layers import Ours
 
-from keras_transformer.layers import DecoderBlock, EncoderBlock, PositionalEncoding, TokenEmbedding
+from keras_transformer.layers import DecoderBlock, EncoderBlock, PositionalEncoding
 
 
-def functional_model(vocabulary_size, num_layers, hidden_dim, num_heads, intermediate_dim):
-    source, target = keras.Input((None,), dtype="int32"), keras.Input((None,), dtype="int32")
-    embedding, positions = TokenEmbedding(vocabulary_size, hidden_dim), PositionalEncoding()
-    memory, x = (keras.layers.Dropout(0.1)(positions(embedding(ids))) for ids in (source, target))
-    options = {"dropout": 0.1, "normalize_first": True}
-    for _ in range(num_layers):
-        memory = EncoderBlock(intermediate_dim, num_heads, **options)(memory)
-    memory = keras.layers.LayerNormalization(epsilon=1e-5)(memory)
-    for _ in range(num_layers):
-        x = DecoderBlock(intermediate_dim, num_heads, **options)(x, memory)
-    logits = embedding.logits(keras.layers.LayerNormalization(epsilon=1e-5)(x))
-    return keras.Model((source, target), logits)
+class ByHand(Ours):
+    def encoder(self, ids):
+        return self.stack(EncoderBlock, ids)
+
+    def decoder(self, ids, memory=None, source=None):
+        return self.stack(DecoderBlock, ids, memory)
+
+    def stack(self, block, ids, *memory):
+        options = {k: v for k, v in self.options.items() if k not in ("num_layers", "positions")}
+        x = keras.layers.Dropout(options["dropout"])(PositionalEncoding()(self.embedding(ids)))
+        for _ in range(self.options["num_layers"]):
+            x = block(**options)(x, *memory)
+        return keras.layers.LayerNormalization(epsilon=1e-5)(x)
+
+
+def functional_model(**shape):
+    return functional.translator(ByHand(**shape))

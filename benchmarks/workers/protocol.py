@@ -49,10 +49,21 @@ def one_by_one(translate, lines):
     return statistics.median(times)
 
 
-def sorted_batches(path, steps, tokens=2240):
-    """`steps` padded `(source, target, labels)` batches, spread over a corpus sorted by length."""
+def pad(rows, length=None):
     import numpy as np
 
+    length = length or max(map(len, rows))
+    return np.array([row + [0] * (length - len(row)) for row in rows], "int32")
+
+
+def translation_batch(pairs, length=None):
+    """`(source, target, labels)`."""
+    sources, targets = zip(*pairs, strict=True)
+    return pad(sources, length), pad([[2, *t[:-1]] for t in targets], length), pad(targets, length)
+
+
+def sorted_batches(path, steps, tokens=2240):
+    """`steps` batches, spread over a corpus sorted by length."""
     pairs = json.loads(Path(path).read_text())
     pairs.sort(key=lambda pair: (len(pair[1]), len(pair[0])))
     batches = [[]]
@@ -60,19 +71,36 @@ def sorted_batches(path, steps, tokens=2240):
         if (len(batches[-1]) + 1) * len(pair[1]) > tokens:
             batches.append([])
         batches[-1].append(pair)
+    return [translation_batch(batch) for batch in spread(batches, steps)]
 
-    def pad(rows):
-        width = max(map(len, rows))
-        return np.array([row + [0] * (width - len(row)) for row in rows], "int32")
 
-    return [
-        (
-            pad([s for s, _ in batch]),
-            pad([[2, *t[:-1]] for _, t in batch]),
-            pad([t for _, t in batch]),
-        )
-        for batch in spread(batches, steps)
-    ]
+def write_batches(path, batches):
+    Path(path).write_text(json.dumps([[x.tolist() for x in batch] for batch in batches]))
+
+
+def read_batches(path):
+    import numpy as np
+
+    return [[np.array(x, "int32") for x in batch] for batch in json.loads(Path(path).read_text())]
+
+
+def as_inputs(arrays):
+    return arrays[0] if len(arrays) == 1 else tuple(arrays)
+
+
+def as_dataset(batches):
+    """A batch ends in its labels. `from_generator` would undo the allocator's settings."""
+    import tensorflow as tf
+
+    def restore(*parts):
+        *inputs, labels = (x.to_tensor() if isinstance(x, tf.RaggedTensor) else x for x in parts)
+        return as_inputs(inputs), labels
+
+    sides = [tf.ragged.stack([tf.constant(x) for x in side]) for side in zip(*batches, strict=True)]
+    options = tf.data.Options()
+    options.autotune.enabled = False  # or the end of each `fit` would wait for its thread to wake
+    dataset = tf.data.Dataset.from_tensor_slices(tuple(sides)).map(restore)
+    return dataset.cache().with_options(options)
 
 
 def prompts(job, rows):

@@ -7,13 +7,14 @@ from keras import ops
 
 from keras_transformer.layers import output
 from keras_transformer.layers.keras_support import parts
+from keras_transformer.layers.keras_support.stored_masking import StoresMasking
 from keras_transformer.layers.keras_support.unmasked import note_embedding
 from keras_transformer.layers.kernels.linear import check_convertible
 from keras_transformer.layers.kernels.lora import StoresLora
 from keras_transformer.layers.kernels.recompute import NotRecomputed
 from keras_transformer.losses.labels import note_padding, over_vocabulary
 from keras_transformer.support import internals
-from keras_transformer.support.backends import dtype_of
+from keras_transformer.support.backends import dtype_of, take_rows_densely
 from keras_transformer.support.common import Tensor, check_positive, register
 from keras_transformer.support.refusals import checked, give_pending_warnings
 
@@ -21,7 +22,7 @@ _FIRST_ROUNDED_ID = {"bfloat16": 2**8, "float16": 2**11}
 
 
 @register
-class TokenEmbedding(NotRecomputed, StoresLora, keras.layers.Embedding):
+class TokenEmbedding(NotRecomputed, StoresLora, StoresMasking, keras.layers.Embedding):
     """Turns ids `(B, T)` into vectors `(B, T, D)` scaled by `sqrt(D)`, and masks the padding.
 
     Args:
@@ -66,7 +67,8 @@ class TokenEmbedding(NotRecomputed, StoresLora, keras.layers.Embedding):
     def logits(self, vectors: Tensor) -> Tensor:
         """Score every id with the same matrix: `(..., D)` to `(..., V)`.
 
-        The logits tell our loss and metrics that a label of `pad_id` does not count.
+        The logits are zero at padding. They tell our loss and metrics that a label of `pad_id`
+        does not count.
         """
         if vectors.shape[-1] != self.hidden_dim:
             raise ValueError(
@@ -88,7 +90,7 @@ class TokenEmbedding(NotRecomputed, StoresLora, keras.layers.Embedding):
         self, ids: Tensor | None = None, vectors: Tensor | None = None, mask: Tensor | None = None
     ) -> Tensor:
         if vectors is not None:
-            logits = output.logits(vectors, self.output_layer().weights())
+            logits = self.output_layer().logits(vectors, mask if self.is_strict else None)
             return over_vocabulary(logits, mask, self.pad_id)
         if (mask := self.compute_mask(ids)) is not None:
             note_padding(ids)
@@ -109,7 +111,9 @@ class TokenEmbedding(NotRecomputed, StoresLora, keras.layers.Embedding):
         return self.vocabulary_size, "Give it the `vocabulary_size` of the tokenizer."
 
     def _rows(self, ids: Tensor) -> Tensor:
-        return super().quantized_call(ids) if self.quantization_mode else super().call(ids)
+        if self.quantization_mode:
+            return super().quantized_call(ids)
+        return ops.cast(take_rows_densely(self.embeddings, ids), self.compute_dtype)
 
     def compute_mask(self, ids: Tensor | None, mask: Tensor | None = None) -> Tensor | None:
         if ids is None:  # logits keep the mask of their vectors

@@ -9,6 +9,7 @@ from keras_transformer.layers.context import Context
 from keras_transformer.layers.keras_support.base import CompositeLayer
 from keras_transformer.layers.kernels.batch_norm import BatchNorm
 from keras_transformer.layers.kernels.dropout import Dropout
+from keras_transformer.layers.kernels.norm_gradient import Normalized, with_norm_gradient
 from keras_transformer.layers.kernels.recompute import NotRecomputed
 from keras_transformer.support.backends import wide_dtype
 from keras_transformer.support.common import Shape, Tensor, check_choice
@@ -62,15 +63,23 @@ class TokenNorm(NotRecomputed, keras.layers.Layer):
 
     def call(self, inputs: Tensor) -> Tensor:
         x = ops.cast(inputs, wide_dtype(inputs))
+        weights = (self.gamma, self.beta) if self.center else (self.gamma,)
+        if self.groups == 1 and len(x.shape) == 2:
+            return ops.cast(with_norm_gradient(self._normalize, x, *weights), self.compute_dtype)
+        return ops.cast(self._normalize(x, *weights).outputs, self.compute_dtype)
+
+    def _normalize(self, inputs: Tensor, gamma: Tensor, beta: Tensor | None = None) -> Normalized:
+        x = inputs
         if self.groups > 1:
             x = ops.reshape(x, (-1, x.shape[-1] // self.groups))
         if self.center:
             x = x - ops.mean(x, axis=-1, keepdims=True)
-        x = x * ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + self.epsilon)
+        scale = ops.rsqrt(ops.mean(ops.square(x), axis=-1, keepdims=True) + self.epsilon)
+        x = x * scale
         if self.groups > 1:
             x = ops.reshape(x, ops.shape(inputs))
-        x = ops.multiply(x, self.gamma)
-        return ops.cast(ops.add(x, self.beta) if self.center else x, self.compute_dtype)
+        y = ops.multiply(x, gamma)
+        return Normalized(y if beta is None else ops.add(y, beta), x, scale)
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:
         return input_shape

@@ -5,6 +5,8 @@ from typing import NamedTuple
 from keras import ops
 
 from keras_transformer.layers.kernels.linear import as_matrix
+from keras_transformer.layers.kernels.real_tokens import of_real_tokens
+from keras_transformer.losses.factors import Factors, with_factors
 from keras_transformer.support.common import Tensor
 
 OutputWeights = tuple[Tensor, ...]  # a (D, V) kernel and perhaps a (V,) bias
@@ -16,6 +18,13 @@ class OutputLayer(NamedTuple):
     table: Tensor  # (V, D)
     bias: Tensor | None  # (V,)
     dtype: str  # to compute in
+
+    def logits(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`(..., D)` to `(..., V)`, with zeros at padding."""
+        mask = mask if mask is not None and len(mask.shape) == len(x.shape) - 1 else None
+        x = ops.cast(x, self.dtype)
+        scores = of_real_tokens(lambda x: logits(x, self.weights()), x, mask, self.bias is None)
+        return with_factors(scores, Factors(x, mask, self.table, self.bias))
 
     def weights(self, ids: Tensor | None = None) -> OutputWeights:
         """For `logits`: those of `ids`, or of every id. Decoding prepares them only once."""

@@ -7,7 +7,12 @@ from keras import ops
 
 from keras_transformer.compat.configs import upgrade_objective
 from keras_transformer.losses import labels
-from keras_transformer.losses.labels import IgnoreClass, check_ignore_class, read_labels, surprise
+from keras_transformer.losses.labels import (
+    IgnoreClass,
+    check_ignore_class,
+    read_labels,
+    total_surprise,
+)
 from keras_transformer.support import replicas
 from keras_transformer.support.common import Tensor, check_fraction, register
 
@@ -45,8 +50,10 @@ class LabelSmoothingLoss(keras.losses.Loss):
     def __call__(
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
     ) -> Tensor:
-        batch = read_labels(y_true, y_pred, sample_weight, self.ignore_class, is_loss=True)
-        total = ops.sum(batch.weights * surprise(batch, self.from_logits, self.label_smoothing))
+        batch = read_labels(
+            y_true, y_pred, sample_weight, self.ignore_class, self.from_logits, is_loss=True
+        )
+        total = total_surprise(batch, self.label_smoothing)
         # Replicas add their gradients up, so each divides by the labels of them all.
         count = replicas.mean(ops.sum(batch.real)) * replicas.count()
         return total / ops.maximum(count, 1.0) + batch.flaw

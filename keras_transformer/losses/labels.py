@@ -8,6 +8,7 @@ from keras import ops
 
 from keras_transformer.compat.configs import ZERO_IN_SEQUENCES
 from keras_transformer.losses.cross_entropy import cross_entropy
+from keras_transformer.losses.factors import LazyLogits, factors_of
 from keras_transformer.support import backends, internals
 from keras_transformer.support.common import Tensor
 from keras_transformer.support.refusals import checked_figure
@@ -22,12 +23,12 @@ _PAD_IDS: WeakKeyDictionary[Any, dict[int, int | None]] = WeakKeyDictionary()  #
 class Labelled(NamedTuple):
     """A batch as a list of `N` predictions."""
 
+    scores: Tensor | LazyLogits  # (N, V), in float32 or wider
+    kind: str  # "logits" before a known softmax, "probabilities" if declared, or else "either"
     labels: Tensor  # (N,), each within the classes
-    scores: Tensor  # (N, V), in float32 or wider
     real: Tensor  # (N,): 1.0 where the label counts, and else 0.0
     weights: Tensor  # (N,): `real` times the caller's weights
     flaw: Tensor  # 0.0, to add to a figure; NaN where compiled code met a label to refuse
-    before_softmax: bool  # whether `scores` are what the model's last softmax was given
 
 
 def check_ignore_class(ignore_class: IgnoreClass) -> IgnoreClass:
@@ -62,6 +63,7 @@ def read_labels(
     y_pred: Tensor,
     sample_weight: Tensor | None,
     ignore_class: IgnoreClass,
+    from_logits: bool = True,
     is_loss: bool = False,
 ) -> Labelled:
     """A label counts unless Keras's mask hides it, it is negative, or it is `ignore_class`."""
@@ -86,14 +88,14 @@ def read_labels(
     weights = real = ops.cast(real, backends.wide_dtype(scores))
     if sample_weight is not None:
         weights = real * _spread(ops.cast(ops.convert_to_tensor(sample_weight), real.dtype), labels)
-    return Labelled(
-        ops.ravel(ops.clip(labels, 0, classes - 1)),
-        ops.cast(ops.reshape(scores, (-1, classes)), real.dtype),
-        ops.ravel(real),
-        ops.ravel(weights),
-        ops.cast(flaw, real.dtype),
-        before_softmax=logits is not None,
-    )
+    each = [ops.ravel(x) for x in (ops.clip(labels, 0, classes - 1), real, weights)]
+    if (factors := factors_of(scores)) and (from_logits or logits is not None):
+        scores, places = LazyLogits.at(factors, real > 0)
+        each = [backends.take_rows(x, places) for x in each]
+    else:
+        scores = ops.cast(ops.reshape(scores, (-1, classes)), real.dtype)
+    kind = "logits" if logits is not None else "either" if from_logits else "probabilities"
+    return Labelled(scores, kind, each[0], each[1], each[2], ops.cast(flaw, real.dtype))
 
 
 def within_classes(labels: Tensor, real: Tensor, classes: int) -> tuple[Tensor, Tensor]:
@@ -167,12 +169,27 @@ def _spread(x: Tensor, labels: Tensor) -> Tensor:
     return x[(..., *[None] * (len(labels.shape) - len(x.shape)))]
 
 
-def surprise(batch: Labelled, from_logits: bool, smoothing: float = 0.0) -> Tensor:
+def likeliest(batch: Labelled) -> Tensor:
+    """Each prediction's best class, `(N,)`."""
+    scores = batch.scores
+    return scores.argmax() if isinstance(scores, LazyLogits) else ops.argmax(scores, axis=1)
+
+
+def total_surprise(batch: Labelled, smoothing: float) -> Tensor:
+    """The weighted sum of the labels' cross-entropies."""
+    if isinstance(batch.scores, LazyLogits):
+        return batch.scores.total_cross_entropy(batch.labels, batch.weights, smoothing)
+    return ops.sum(batch.weights * surprise(batch, smoothing))
+
+
+def surprise(batch: Labelled, smoothing: float = 0.0) -> Tensor:
     """Each label's cross-entropy, `(N,)`, and 0 where it does not count."""
     scores = batch.scores
-    if batch.before_softmax:
+    if isinstance(scores, LazyLogits):
+        losses = scores.cross_entropy(batch.labels, smoothing)
+    elif batch.kind == "logits":
         losses = cross_entropy(batch.labels, scores, smoothing)
-    elif not from_logits:
+    elif batch.kind == "probabilities":
         losses = cross_entropy(batch.labels, _logarithms(scores), smoothing)
     elif scores.shape[-1] <= _FEW_CLASSES or backends.has_value(scores):
         logits = ops.where(_are_probabilities(scores), _logarithms(scores), scores)

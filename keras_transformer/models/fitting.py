@@ -1,5 +1,6 @@
 """How a model that predicts tokens meets `compile` and `fit`: padding counts nowhere."""
 
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -24,7 +25,7 @@ def without_padding(model: Any, x: Any, labels: Any, logits: Any, for_loss: bool
     nested = keras.tree.is_nested(labels) or keras.tree.is_nested(logits)
     if labels is None or nested or len(logits.shape) != 3:  # a subclass's own predictions
         return Counted(labels, logits)
-    real, flaw = all_of(ops.ones_like(logits[..., 0], "bool"), model.target_mask(x)), 0.0
+    real, flaw = all_of(ops.ones(ops.shape(labels)[:2], "bool"), model.target_mask(x)), 0.0
     if len(labels.shape) == 2 or labels.shape[-1] == 1:  # not one-hot
         ids, classes = ops.reshape(labels, ops.shape(real)), logits.shape[-1]
         ignored = {model.pad_id, *_ignored_classes(model.loss if for_loss else ())} - {None}
@@ -37,20 +38,27 @@ def without_padding(model: Any, x: Any, labels: Any, logits: Any, for_loss: bool
     return Counted(internals.with_mask(labels, real), internals.with_mask(logits, real), real, flaw)
 
 
-def arguments_of_compile(model: Any, given: dict[str, Any]) -> dict[str, Any]:
+def check_objectives(model: Any, given: dict[str, Any]) -> None:
     objectives = [given.get(name) for name in ("loss", "metrics", "weighted_metrics")]
     if model.pad_id != 0 and 0 in _ignored_classes(objectives):
         raise ValueError(
             f"The loss or a metric ignores id 0, but this model pads with {model.pad_id}. "
             "Leave `ignore_class` out."
         )
-    compiles = (
-        backends.name() == "tensorflow"
-        and given.get("jit_compile", "auto") == "auto"
-        and not given.get("run_eagerly")
-        and model.distribute_strategy.num_replicas_in_sync == 1
-    )
-    return given | {"jit_compile": True} if compiles else given
+
+
+def run_step(model: Any, step: Callable[..., Any], *arguments: Any) -> Any:
+    """Under XLA, if the choice was left open and the batch is packed.
+
+    Packed batches have few shapes and no padding, and then XLA is the faster. For any others, a
+    plain graph is: it leaves the padding out, and is not compiled again for each length.
+    """
+    may_compile = model.chooses_xla and backends.is_plain_tensorflow() and not model.run_eagerly
+    if may_compile and model.distribute_strategy.num_replicas_in_sync == 1:
+        x, *_ = keras.utils.unpack_x_y_sample_weight(*arguments)
+        if isinstance(x, Mapping) and any(str(key).startswith("packed_") for key in x):
+            step = backends.compiled_by_xla(step)
+    return step(*arguments)
 
 
 def refuse_class_weight(given: dict[str, Any]) -> None:

@@ -35,6 +35,7 @@ class TokenModel(Composite, keras.Model):
     takes_packed_batches: ClassVar[bool] = True
     max_positions: int | None = None  # the most positions that the model can tell apart
     count_padding: bool = False
+    chooses_xla = False  # whether `compile` left it open
 
     def __init__(
         self,
@@ -70,7 +71,9 @@ class TokenModel(Composite, keras.Model):
         self, inputs: Any, training: bool | None = None, return_attention_scores: bool = False
     ) -> Any:
         outputs, weights = self.decoder_outputs(inputs, return_attention_scores)
-        logits = over_vocabulary(self._logits(outputs), self.target_mask(inputs), self.pad_id)
+        mask, is_strict = self.target_mask(inputs), self.decoder_embedding().is_strict
+        logits = self.output_layer().logits(outputs, mask if is_strict else None)
+        logits = over_vocabulary(logits, mask, self.pad_id)
         return (logits, weights) if return_attention_scores else logits
 
     def decoder_outputs(self, inputs: Any, scores: bool = False) -> tuple[Tensor, AttentionWeights]:
@@ -155,9 +158,21 @@ class TokenModel(Composite, keras.Model):
         return self.target_mask(inputs[0] if first.kind == first.VAR_POSITIONAL else inputs)
 
     def compile(self, *args: Any, **kwargs: Any) -> None:
-        """As in Keras, but TensorFlow compiles the step with XLA on a CPU too."""
+        """As in Keras, but by default TensorFlow compiles a step on packed batches with XLA."""
         given = inspect.signature(super().compile).bind(*args, **kwargs).arguments
-        super().compile(**fitting.arguments_of_compile(self, given))
+        fitting.check_objectives(self, given)
+        super().compile(**given)
+        self.chooses_xla = given.get("jit_compile", "auto") == "auto"
+
+    def train_step(self, *arguments: Any) -> Any:
+        return fitting.run_step(self, super().train_step, *arguments)
+
+    def test_step(self, *arguments: Any) -> Any:
+        return fitting.run_step(self, super().test_step, *arguments)
+
+    def get_compile_config(self) -> dict[str, Any]:
+        config: dict[str, Any] = super().get_compile_config()
+        return config | {"jit_compile": "auto"} if self.chooses_xla else config
 
     def compile_from_config(self, config: dict[str, Any]) -> None:
         # Keras restores no optimiser for a class that overrides `compile`, unless it has this too.

@@ -1,7 +1,8 @@
 """The few things that `keras.ops` cannot say, for each backend."""
 
+import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import keras
 from keras import ops
@@ -64,6 +65,20 @@ def matmul_transposed(a: Tensor, b: Tensor) -> Tensor:
     return tf.matmul(a, b, transpose_b=True)
 
 
+def is_eager_matrix(x: Any, width: int, dtype: str) -> bool:
+    """Whether `x` is such a matrix of TensorFlow's, and has its values."""
+    is_tensor = name() == "tensorflow" and hasattr(x, "backing_device")
+    return is_tensor and x.ndim == 2 and x.shape[1] == width and x.dtype.name == dtype
+
+
+def affine_on_tensorflow(x: Tensor, kernel: Any, bias: Any) -> Tensor:
+    """`x kernel + bias`, without the checks and conversions of `keras.ops`."""
+    import tensorflow as tf
+
+    y = tf.raw_ops.MatMul(a=x, b=getattr(kernel, "value", kernel))
+    return y if bias is None else tf.raw_ops.BiasAdd(value=y, bias=bias.value)
+
+
 def take_rows(x: Tensor, indices: Tensor) -> Tensor:
     """`ops.take(x, indices, axis=0)`, less the ops that it spends on negative indices."""
     if name() != "tensorflow":
@@ -73,20 +88,56 @@ def take_rows(x: Tensor, indices: Tensor) -> Tensor:
     return tf.gather(x, indices)
 
 
+def with_gradient(
+    function: Callable[..., tuple[Tensor, internals.Gradient]], *inputs: Tensor
+) -> Tensor:
+    """`function(*inputs)` gives a result, and a gradient with fewer ops than TensorFlow's own.
+
+    A compiler finds as good a one by itself, so only plain TensorFlow uses it.
+    """
+    if is_plain_tensorflow():
+        return internals.with_gradient(function, *inputs)
+    return function(*inputs)[0]
+
+
 def linear_map(
     function: Callable[[Tensor], Tensor], transposed: Callable[[Tensor], Tensor], x: Tensor
 ) -> Tensor:
     """`function(x)`, whose gradient is `transposed`. For a gather, TensorFlow would scatter."""
-    if name() != "tensorflow":
-        return function(x)
-    return internals.with_gradient(function, lambda y: [transposed(y)], x)
+    return with_gradient(lambda x: (function(x), lambda y: [transposed(y)]), x)
 
 
-def uniform_on_tensorflow(shape: Any, seed: Tensor) -> Tensor:
-    """Uniform noise that two integers decide. `keras.random` takes no tensor as a seed."""
+def take_rows_densely(table: Tensor, ids: Tensor) -> Tensor:
+    """`take_rows`, with a dense gradient. TensorFlow is slow to add a sparse one to a dense one."""
+    size = ops.shape(table)[0]
+
+    def sums(rows: Tensor) -> Tensor:
+        return ops.segment_sum(ops.reshape(rows, (-1, rows.shape[-1])), ops.ravel(ids), size)
+
+    return linear_map(lambda table: take_rows(table, ids), sums, table)
+
+
+def random_bytes_on_tensorflow(shape: Any, seed: Tensor) -> Tensor:
+    """Uniform uint8 that two integers decide. `keras.random` takes no tensor as a seed."""
     import tensorflow as tf
 
-    return tf.random.stateless_uniform(shape, seed)
+    size = tf.reduce_prod(shape)
+    words = tf.random.stateless_uniform([(size + 7) // 8], seed, None, None, tf.int64)
+    return tf.reshape(tf.reshape(tf.bitcast(words, tf.uint8), [-1])[:size], shape)
+
+
+def compiled_by_xla(function: Callable[..., Any]) -> Callable[..., Any]:
+    import tensorflow as tf
+
+    return cast(Callable[..., Any], tf.function(function, jit_compile=True, autograph=False))
+
+
+@functools.cache
+def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
+    """For a TensorFlow graph: calls with the same kinds of arguments share one tracing."""
+    import tensorflow as tf
+
+    return cast(Callable[..., Any], tf.function(function, autograph=False))
 
 
 def cross_entropy_on_tensorflow(labels: Tensor, logits: Tensor, smoothing: float) -> Tensor:

@@ -13,12 +13,13 @@ from typing import Any, TypeVar
 
 import keras
 from keras.src.backend.common import global_state, masking, symbolic_scope, tensor_attributes
-from keras.src.backend.common.autocast_scope import AutocastScope
+from keras.src.backend.common.autocast_scope import AutocastScope, get_autocast_scope
 from keras.src.models import Functional
 
 from keras_transformer.support.common import Tensor
 
 Value = TypeVar("Value")
+Gradient = Callable[[Tensor], Sequence[Tensor]]  # from an output's to each input's
 
 
 def mask_of(x: Tensor) -> Tensor | None:
@@ -69,14 +70,19 @@ def is_finding_shapes() -> bool:
 
 def autocast(layer: keras.Layer) -> AbstractContextManager[Any]:
     """Within this, variables are read in the layer's precision, as within an ordinary `call`."""
-    is_mixed = layer.compute_dtype != layer.variable_dtype
-    return AutocastScope(layer.compute_dtype) if is_mixed else nullcontext()
+    casts = layer.compute_dtype != layer.variable_dtype or get_autocast_scope() is not None
+    return AutocastScope(layer.compute_dtype) if casts else nullcontext()
 
 
 def model_in_step() -> keras.Model | None:
     """The model whose step of `fit` or `evaluate`, as Keras wrote it, is among the callers."""
     steps = {"one_step_on_data", "train_step", "test_step"}
     return next((f.f_locals["self"] for f in _keras_callers() if f.f_code.co_name in steps), None)
+
+
+def is_in_keras_step() -> bool:
+    """Whether Keras's own `train_step` or `test_step` is running, and not one that a user wrote."""
+    return any(frame.f_code.co_name in ("train_step", "test_step") for frame in _keras_callers())
 
 
 def converter() -> str | None:
@@ -192,19 +198,22 @@ def is_tracing_for_xla() -> bool:
     return tf.__internal__.get_enclosing_xla_context() is not None
 
 
-def with_gradient(
-    function: Callable[..., Tensor], gradient: Callable[[Tensor], list[Tensor]], *inputs: Tensor
-) -> Tensor:
-    """`function(*inputs)`, for which a tape calls `gradient`. Anything else differentiates its ops.
+def with_gradient(function: Callable[..., tuple[Tensor, Gradient]], *inputs: Tensor) -> Tensor:
+    """What `function(*inputs)` gives first. A tape calls what it gives second, for the gradients.
 
+    Anything else differentiates its ops: a `cond`, a SavedModel, or tapes for a second derivative.
     `tf.custom_gradient` would keep every graph that used it, and so its weights, for good.
     """
     import tensorflow as tf
     from tensorflow.python.eager import record
+    from tensorflow.python.ops import gradients_util as tapes
 
+    tensors = [tf.convert_to_tensor(x) for x in inputs]
+    if tapes.PossibleTapeGradientTypes(tensors) != tapes.POSSIBLE_GRADIENT_TYPES_FIRST_ORDER:
+        return function(*tensors)[0]
     with record.stop_recording():
-        y = function(*inputs)
-    record.record_operation("own", [y], list(inputs), lambda dy: gradient(tf.convert_to_tensor(dy)))
+        y, gradient = function(*tensors)
+    record.record_operation("own", [y], tensors, lambda dy: gradient(tf.convert_to_tensor(dy)))
     return y
 
 

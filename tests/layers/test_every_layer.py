@@ -215,7 +215,7 @@ def test_tied_logits_work_in_a_functional_model(tmp_path):
     ids, embedding = keras.Input((None,), dtype="int32"), layers.TokenEmbedding(9, 8)
     model = reloaded(keras.Model(ids, embedding.logits(embedding(ids))), tmp_path)
     (table,) = model.get_weights()
-    close(model(IDS), table[IDS] * 8**0.5 @ table.T)
+    close(model(IDS), table[IDS] * 8**0.5 @ table.T * (IDS > 0)[..., None])
 
 
 def test_weights_for_another_number_of_heads_are_refused(tmp_path):

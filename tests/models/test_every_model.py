@@ -39,12 +39,14 @@ def test_dropout_acts_in_training_only(make):
 
 @every_model
 @pytest.mark.thorough
-def test_plain_fit_learns_and_is_compiled(make):
+@pytest.mark.parametrize(
+    "jit_compile", [False, True] if keras.backend.backend() == "tensorflow" else ["auto"]
+)
+def test_plain_fit_learns(make, jit_compile):
     model = make(dropout=0.0)
-    model.compile(keras.optimizers.RMSprop(0.02), LabelSmoothingLoss())
+    model.compile(keras.optimizers.RMSprop(0.02), LabelSmoothingLoss(), jit_compile=jit_compile)
     losses = model.fit((SOURCE, TARGET), LABELS, epochs=20, verbose=0).history["loss"]
     assert losses[-1] < losses[0] / 2
-    assert model.jit_compile or keras.backend.backend() == "torch"
 
 
 def test_the_reported_loss_does_not_depend_on_the_batching():

@@ -116,11 +116,17 @@ class AttentionLayer(SequenceLayer):
     def kernel_options(self, context: Context) -> dict[str, Any]:
         """For `attend_with_each_head`."""
         over_cached_memory = context.step is not None and context.memory is not None
+        has_own_keys = context.memory is None and context.step is None
+        has_no_other_rule = context.pattern.allowed is None and context.pattern.first is None
         return {
             "position_bias": self._bias_by_distance(context.pattern.causal),
             "dropout": self.dropout.draw(context.training),
             "scale": self.scale,
             "whole": is_recording() or over_cached_memory,
+            "sees_itself": self.is_strict
+            and has_own_keys
+            and has_no_other_rule
+            and not is_recording(),
         }
 
     def _bias_by_distance(self, causal: bool) -> PositionBias | None:

@@ -8,6 +8,7 @@ import keras
 
 from keras_transformer.compat import configs as stored
 from keras_transformer.layers.keras_support import configs, parts, signatures, unmasked
+from keras_transformer.layers.keras_support.stored_masking import StoresMasking
 from keras_transformer.layers.keras_support.wiring import Masked, find_masks
 from keras_transformer.layers.kernels.linear import Linear, sibling_initializer
 from keras_transformer.layers.kernels.recompute import is_recomputing, recomputed
@@ -110,7 +111,7 @@ class CompositeLayer(Composite):
         parts.restore(self, config.get("parts", {}))
 
 
-class MaskReader(CompositeLayer):
+class MaskReader(StoresMasking, CompositeLayer):
     """A layer whose result depends on the padding mask."""
 
     masked_inputs: ClassVar[Sequence[Masked]]
@@ -119,10 +120,6 @@ class MaskReader(CompositeLayer):
         masking = stored.take_masking(kwargs)
         super().__init__(**kwargs)
         self.masking = masking
-
-    @property
-    def is_strict(self) -> bool:
-        return self.masking == Masking.STRICT
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.is_strict and any(map(internals.is_wired, [*args, *kwargs.values()])):
@@ -172,13 +169,3 @@ class MaskReader(CompositeLayer):
 
     def get_config(self) -> dict[str, Any]:
         return super().get_config() | {"masking": int(self.masking)}
-
-    # A user's subclassed model makes its layers anew when it is loaded, so no config reaches them.
-
-    def save_own_variables(self, store: Any) -> None:
-        super().save_own_variables(store)
-        store["masking"] = int(self.masking)
-
-    def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables({key: store[key] for key in store.keys() if key.isdigit()})  # noqa: SIM118
-        self.masking = min(self.masking, stored.masking_of_weights(store))

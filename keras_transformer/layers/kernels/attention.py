@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_transformer.layers.dot_product import scaled_dot_product_attention
+from keras_transformer.layers.dot_product import HIDDEN_SCORE, scaled_dot_product_attention
 from keras_transformer.layers.kernels.chunks import in_chunks
 from keras_transformer.layers.kernels.dropout import Draw
 from keras_transformer.layers.masks import Pattern
@@ -46,16 +46,22 @@ def attend_with_each_head(
     dropout: Draw | None = None,
     scale: float | None = None,
     whole: bool = False,
+    sees_itself: bool = False,
 ) -> tuple[Tensor, Tensor | None]:
     """Equation 1 for each head: `(B, H, T, d)` and, if `whole`, the weights `(B, H, T, S)`.
 
-    Keys and values are `(B, H or a divisor of it, S, d)`.
+    Keys and values are `(B, H or a divisor of it, S, d)`. `sees_itself` promises that each real
+    query may see a key, and that nothing reads the heads of the others.
     """
     if not whole:
-        heads = _without_the_matrix(queries, keys, values, pattern, position_bias, dropout, scale)
+        heads = _without_the_matrix(
+            queries, keys, values, pattern, position_bias, dropout, scale, sees_itself
+        )
         if heads is not None:
             return heads, None
 
+    if sees_itself:
+        pattern = pattern._replace(queries=pattern.queries._replace(mask=None))
     lengths = ops.shape(queries)[2], ops.shape(keys)[2]
     mask, bias = pattern.mask(*lengths), pattern.bias
     if position_bias is not None:
@@ -63,6 +69,9 @@ def attend_with_each_head(
         bias = by_distance if bias is None else ops.add(bias, by_distance)
     if pattern.bias is not None and mask is not None:  # not even NaN under the mask may count
         bias = ops.where(mask, bias, ops.zeros_like(bias))
+    if sees_itself and mask is not None:  # no weights need zeroing, which saves two passes
+        hidden, mask = ops.where(mask, 0.0, HIDDEN_SCORE), None
+        bias = hidden if bias is None else ops.add(bias, hidden)
     options: Any = {"bias": bias, "dropout": dropout and dropout.apply, "scale": scale}
     if keys.shape[1] < queries.shape[1]:
         return _grouped(queries, keys, values, mask, **options)
@@ -77,6 +86,7 @@ def _without_the_matrix(
     bias: PositionBias | None,
     dropout: Draw | None,
     scale: float | None,
+    sees_itself: bool,
 ) -> Tensor | None:
     """The heads, by chunks or by the backend's own kernel; or None, where neither is better."""
     has_any_distance = bias and not bias.reach and pattern.keys.positions is not None
@@ -89,18 +99,20 @@ def _without_the_matrix(
         heads = queries.shape[1]
         return scaled, _for_each_head(keys, heads), _for_each_head(values, heads)
 
-    def chunked() -> Tensor:
+    def chunked(kernel: Callable[..., Tensor] = in_chunks) -> Tensor:
         table = bias and _table(bias, queries.shape[1], bias.reach or sum(lengths))
-        return in_chunks(*with_each_head(), pattern, table, dropout)
+        return kernel(*with_each_head(), pattern, table, dropout)
 
     def whole() -> Tensor:
         options: Any = {"position_bias": bias, "dropout": dropout, "scale": scale}
-        return attend_with_each_head(queries, keys, values, pattern, **options, whole=True)[0]
+        options |= {"whole": True, "sees_itself": sees_itself}
+        return attend_with_each_head(queries, keys, values, pattern, **options)[0]
 
     is_short = _is_short(*lengths, pattern.window)
     if not isinstance(is_short, bool):  # a TensorFlow graph for any length
-        # XLA will know the lengths, and short ones are then one chunk.
-        return ops.cond(is_short, whole, chunked) if backends.is_plain_tensorflow() else chunked()
+        if not backends.is_plain_tensorflow():
+            return chunked()  # XLA will know the lengths, and short ones are then one chunk
+        return ops.cond(is_short, whole, lambda: chunked(backends.traced_once(in_chunks)))
 
     is_plain = bias is None and dropout is None and 0 not in (*queries.shape, *keys.shape)
     if is_plain and backends.fuses_attention(backends.dtype_of(queries)):

@@ -16,6 +16,7 @@ class Draw(NamedTuple):
 
     On a CPU, the backends' random generators cost more than the products beside them. So the mask
     is a hash of each element's index, which a compiler fuses into the operation that follows.
+    Without a compiler, each element draws a single byte.
     """
 
     rate: float
@@ -23,7 +24,10 @@ class Draw(NamedTuple):
 
     def apply(self, x: Tensor) -> Tensor:
         if backends.is_plain_tensorflow():  # without XLA, a GPU leaves int32 arithmetic to the host
-            keep = backends.uniform_on_tensorflow(ops.shape(x), self.seed) >= self.rate
+            noise = backends.random_bytes_on_tensorflow(ops.shape(x), self.seed)
+            # The bar is rounded up or down at random, so that the rate is exact on average.
+            fraction = ops.cast(self._key(), "float32") / 2**32 + 0.5
+            keep = ops.cast(noise, "float32") >= 256 * self.rate - fraction
         else:
             index = ops.reshape(ops.arange(ops.size(x), dtype="int32"), ops.shape(x))
             noise = mix(ops.bitwise_xor(index * _GOLDEN_RATIO, self._key()))  # any int32

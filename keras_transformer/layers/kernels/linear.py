@@ -8,12 +8,20 @@ from keras import ops
 
 from keras_transformer.layers.kernels.lora import StoresLora
 from keras_transformer.layers.kernels.recompute import NotRecomputed
-from keras_transformer.support import internals
+from keras_transformer.support import backends, internals
 from keras_transformer.support.common import Tensor
 
 
 class Linear(NotRecomputed, StoresLora, keras.layers.Dense):
     """`Dense`, computed as one matrix product over all tokens, not one for each sentence."""
+
+    def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
+        """Keras's housekeeping takes longer than a short product. Eagerly, it may have no work."""
+        is_plain = self.built and self.activity_regularizer is None and not self.quantization_mode
+        is_plain &= self.variable_dtype == self.compute_dtype
+        if is_plain and backends.is_eager_matrix(inputs, self.input_spec.axes[-1], self.dtype):
+            return self.activation(backends.affine_on_tensorflow(inputs, self.kernel, self.bias))
+        return super().__call__(inputs, *args, **kwargs)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         return as_matrix(super().call, inputs)

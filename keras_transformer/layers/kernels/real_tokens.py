@@ -1,5 +1,6 @@
 """Layouts that leave out what is not there: a batch's padding, or a search's empty beams."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from keras import ops
@@ -7,6 +8,8 @@ from keras import ops
 from keras_transformer.layers.layout import Layout
 from keras_transformer.support import backends
 from keras_transformer.support.common import Tensor
+
+_COPY_WIDTH = 64
 
 
 class Live(NamedTuple):
@@ -24,6 +27,31 @@ def layout_of(x: Tensor, mask: Tensor | None) -> Layout:
     if backends.has_value(x) and ops.all(mask):
         return Layout(rows, length)
     return RealTokens(rows, length, mask)
+
+
+def of_real_tokens(
+    project: Callable[[Tensor], Tensor], x: Tensor, mask: Tensor | None, keeps_zeros: bool
+) -> Tensor:
+    """`project(x)` onto many outputs, with zeros at padding. `keeps_zeros` if it has no bias.
+
+    Spreading the outputs out again costs about as much as a product with `_COPY_WIDTH` inputs.
+    """
+    if mask is None:
+        return project(x)
+    real = ops.expand_dims(mask, -1)
+
+    def at_every_place() -> Tensor:
+        y = project(ops.where(real, x, ops.zeros((), x.dtype)))
+        return y if keeps_zeros else y * ops.cast(real, y.dtype)
+
+    def at_real_places() -> Tensor:
+        layout = layout_of(x, mask)
+        return layout.spread(project(layout.gather(x)))
+
+    if len(x.shape) != 3 or not backends.shapes_may_vary(x):
+        return at_every_place()
+    padding = 1 - ops.mean(ops.cast(mask, "float32"))
+    return ops.cond(padding * x.shape[-1] > _COPY_WIDTH, at_real_places, at_every_place)
 
 
 class LiveBeams(Layout):
