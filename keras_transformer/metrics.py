@@ -32,11 +32,13 @@ class _TokenMean(keras.metrics.Mean):
         self.ignore_class = check_ignore_class(ignore_class)
         internals.set_direction(self, better)
 
+    @internals.without_autograph
     def update_state(
         self, y_true: Tensor, y_pred: Tensor, sample_weight: Tensor | None = None
     ) -> None:
         batch = read_labels(y_true, y_pred, sample_weight, self.ignore_class, self.from_logits)
-        super().update_state(self._measure(batch) + batch.flaw, sample_weight=batch.weights)
+        values = ops.cast(self._measure(batch), batch.flaw.dtype) + batch.flaw
+        super().update_state(values, sample_weight=batch.weights)
 
     def _measure(self, batch: Labelled) -> Tensor:
         raise NotImplementedError
@@ -90,4 +92,4 @@ class TokenAccuracy(_TokenMean):
         super().__init__(ignore_class, name, better="up")
 
     def _measure(self, batch: Labelled) -> Tensor:
-        return ops.cast(ops.equal(likeliest(batch), batch.labels), "float32")
+        return ops.equal(likeliest(batch), batch.labels)

@@ -170,7 +170,7 @@ def test_a_step_that_keras_wrote_is_told_from_a_users():
             return {"loss": self.compute_loss(y=data[1], y_pred=self(data[0]))}
 
     def loss(labels, predictions):
-        seen.append(internals.is_in_keras_step())
+        seen.append(internals.is_only_for_keras_step(predictions))
         return labels - predictions
 
     for kind in (keras.Sequential, Own):

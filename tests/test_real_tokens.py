@@ -127,6 +127,43 @@ def test_weights_and_ruled_out_ids_count_as_in_the_definition():
         close(actual, expected)
 
 
+@pytest.mark.parametrize("policy", ["float32", "float64"])
+def test_a_bias_of_minus_infinity_leaves_padding_at_zero(policy):
+    model = compiled(LanguageModel(SIZE, **SMALL, output_bias=True, dtype=policy))
+    model.logit_bias.assign(np.where(np.arange(SIZE) == 1, -np.inf, 0))
+    ids = np.array([[4, 5, 6, 0]])
+    assert not array(model(ids))[0, 3].any()
+    assert np.isfinite(model.train_on_batch(ids, ids)).all()
+
+
+def test_a_tape_in_compute_loss_gets_the_logits_gradient():
+    class Penalised(LanguageModel):
+        def compute_loss(self, x, y, y_pred, sample_weight=None, training=True):
+            with tf.GradientTape() as tape:
+                tape.watch(y_pred)
+                loss = LabelSmoothingLoss()(y, y_pred)
+            seen.append(tape.gradient(loss, y_pred) is not None)
+            return super().compute_loss(x, y, y_pred)
+
+    seen, model, ids = [], compiled(Penalised(SIZE, **SMALL)), np.array([[4, 5, 6, 0]])
+    model.fit(ids, ids, validation_data=(ids, ids), verbose=0)
+    assert len(seen) > 1 and all(seen)
+
+
+def test_autograph_can_read_a_users_own_loop(caplog):
+    model, ids, metrics = wired(blocks), tf.constant([[4, 5, 0]]), [Perplexity(), TokenAccuracy()]
+    block = layers.EncoderBlock(8, 1)
+
+    @tf.function
+    def step():
+        logits = model((ids, ids), training=True)
+        metrics[0].update_state(ids, logits)
+        block(logits, mask=ids > 0)
+        return [measure(ids, logits) for measure in (LabelSmoothingLoss(), *metrics)]
+
+    assert np.isfinite(step()).all() and "AutoGraph" not in caplog.text
+
+
 def test_a_step_never_makes_all_the_logits():
     """They would take 400 GB."""
     ids, embedding = keras.Input((None,), dtype="int32"), layers.TokenEmbedding(100_000, 2)
@@ -190,3 +227,10 @@ def test_xla_is_chosen_for_packed_batches(tokenizer, tmp_path, packed, jit_compi
     dataset = make_dataset(["the dog sees a bird"] * 4, tokenizer, packed=packed)
     model.fit(dataset, validation_data=dataset, shuffle=False, verbose=0)
     assert seen == {expected}
+
+
+def test_the_clone_of_a_stored_embedding_keeps_its_logits_at_padding():
+    ids, embedding = keras.Input((None,), dtype="int32"), layers.TokenEmbedding(9, 4)
+    model = keras.Model(ids, embedding.logits(embedding(ids)))
+    embedding.load_own_variables({"0": normal(9, 4)})  # as an earlier release wrote them
+    assert array(keras.models.clone_model(model)(np.array([[4, 0]]))).all()

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 from keras import ops
 
+from keras_transformer.compat.configs import take_masking
 from keras_transformer.layers import output
 from keras_transformer.layers.keras_support import parts
 from keras_transformer.layers.keras_support.stored_masking import StoresMasking
@@ -55,9 +56,10 @@ class TokenEmbedding(NotRecomputed, StoresLora, StoresMasking, keras.layers.Embe
         if "mask_zero" in kwargs:
             raise ValueError("`TokenEmbedding` takes `pad_id` in place of `mask_zero`.")
         default = keras.initializers.RandomNormal(stddev=hidden_dim**-0.5)
+        masking = take_masking(kwargs)
         super().__init__(vocabulary_size, hidden_dim, embeddings_initializer or default, **kwargs)
         self.vocabulary_size, self.hidden_dim = vocabulary_size, hidden_dim
-        self.pad_id, self.scale = pad_id, scale
+        self.pad_id, self.scale, self.masking = pad_id, scale, masking
         self.supports_masking = True
 
     def lookup(self, ids: Tensor) -> Tensor:
@@ -151,4 +153,5 @@ class TokenEmbedding(NotRecomputed, StoresLora, StoresMasking, keras.layers.Embe
         for renamed in ("input_dim", "output_dim", "mask_zero"):
             del config[renamed]
         sizes = {"vocabulary_size": self.vocabulary_size, "hidden_dim": self.hidden_dim}
-        return config | sizes | {"pad_id": self.pad_id, "scale": self.scale}
+        config |= sizes | {"pad_id": self.pad_id, "scale": self.scale}
+        return config if self.is_strict else config | {"masking": int(self.masking)}

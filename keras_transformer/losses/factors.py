@@ -37,7 +37,7 @@ def with_factors(logits: Tensor, factors: Factors) -> Tensor:
 
 def factors_of(logits: Tensor) -> Factors | None:
     factors = internals.noted(logits, "factors")
-    return factors if factors is not None and internals.is_in_keras_step() else None
+    return factors if factors is not None and internals.is_only_for_keras_step(logits) else None
 
 
 class _Sweep(NamedTuple):

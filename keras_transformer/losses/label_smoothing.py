@@ -13,11 +13,12 @@ from keras_transformer.losses.labels import (
     read_labels,
     total_surprise,
 )
-from keras_transformer.support import replicas
+from keras_transformer.support import internals, replicas
 from keras_transformer.support.common import Tensor, check_fraction, register
 
 
 @register
+@internals.without_autograph
 class LabelSmoothingLoss(keras.losses.Loss):
     """Cross-entropy of logits `(..., V)` against integer labels, averaged over those that count.
 

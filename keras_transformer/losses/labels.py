@@ -89,7 +89,8 @@ def read_labels(
     if sample_weight is not None:
         weights = real * _spread(ops.cast(ops.convert_to_tensor(sample_weight), real.dtype), labels)
     each = [ops.ravel(x) for x in (ops.clip(labels, 0, classes - 1), real, weights)]
-    if (factors := factors_of(scores)) and (from_logits or logits is not None):
+    factors = factors_of(scores) if from_logits or logits is not None else None
+    if factors is not None:
         scores, places = LazyLogits.at(factors, real > 0)
         each = [backends.take_rows(x, places) for x in each]
     else:

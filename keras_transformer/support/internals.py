@@ -9,7 +9,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import keras
 from keras.src.backend.common import global_state, masking, symbolic_scope, tensor_attributes
@@ -80,9 +80,23 @@ def model_in_step() -> keras.Model | None:
     return next((f.f_locals["self"] for f in _keras_callers() if f.f_code.co_name in steps), None)
 
 
-def is_in_keras_step() -> bool:
-    """Whether Keras's own `train_step` or `test_step` is running, and not one that a user wrote."""
-    return any(frame.f_code.co_name in ("train_step", "test_step") for frame in _keras_callers())
+def is_only_for_keras_step(x: Tensor) -> bool:
+    """Whether Keras's own step is running, and no tape but its own has seen `x`."""
+    from tensorflow.python.ops.gradients_util import PossibleTapeGradientTypes
+
+    orders = {"test_step": 0, "train_step": 1}
+    steps = (frame.f_code.co_name for frame in _keras_callers())
+    order = next((orders[step] for step in steps if step in orders), -1)
+    return bool(PossibleTapeGradientTypes([x]) <= order)
+
+
+def without_autograph(called: Value) -> Value:
+    """For a function, or a class with `__call__`. AutoGraph warns of what it cannot rewrite.
+
+    This is what `do_not_convert` marks, without importing TensorFlow on another backend.
+    """
+    cast(Any, called).autograph_info__ = None
+    return called
 
 
 def converter() -> str | None:

@@ -42,7 +42,7 @@ def of_real_tokens(
 
     def at_every_place() -> Tensor:
         y = project(ops.where(real, x, ops.zeros((), x.dtype)))
-        return y if keeps_zeros else y * ops.cast(real, y.dtype)
+        return y if keeps_zeros else ops.where(real, y, ops.zeros((), y.dtype))
 
     def at_real_places() -> Tensor:
         layout = layout_of(x, mask)
