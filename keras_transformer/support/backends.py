@@ -132,9 +132,14 @@ def compiled_by_xla(function: Callable[..., Any]) -> Callable[..., Any]:
     return cast(Callable[..., Any], tf.function(function, jit_compile=True, autograph=False))
 
 
-@functools.cache
 def traced_once(function: Callable[..., Any]) -> Callable[..., Any]:
     """For a TensorFlow graph: calls with the same kinds of arguments share one tracing."""
+    return _traced_for(function, internals.converter())
+
+
+@functools.cache
+def _traced_for(function: Callable[..., Any], converter: str | None) -> Callable[..., Any]:
+    """A converter is given other ops, so it must not get a tracing that was made without it."""
     import tensorflow as tf
 
     return cast(Callable[..., Any], tf.function(function, autograph=False))
@@ -176,7 +181,7 @@ class TensorFlowList:
     """A graph's list of tensors of one shape, in which a place that was never set holds zeros.
 
     `tf.TensorArray` wraps these same ops, but gives them only the static part of the shape.
-    LiteRT's converter needs all of it.
+    The zeros need all of it.
     """
 
     @staticmethod

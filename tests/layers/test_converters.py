@@ -46,7 +46,7 @@ FORMATS["litert"] = ("model.tflite", litert)
 
 def check_export(model, format, inputs, folder):
     name, run = FORMATS[format]
-    expected = [model(x) for x in inputs]
+    expected = [model.predict_on_batch(x) for x in inputs]  # which leaves its tracings behind
     model.export(str(folder / name), format, verbose=False)
     for x, outputs in zip(inputs, expected, strict=True):
         close(run(folder / name, x), outputs)
@@ -84,7 +84,8 @@ def test_the_other_layers_on_floats(format, tmp_path):
     x = layers.FeedForward(6, activation="swiglu")(layers.DecoderBlock(6, 2)(inputs, memory))
     x = layers.Decoder(1, 6, 2)(layers.MultiHeadAttention(1)(x, memory))
     x, _ = layers.LuongAttention("general")(layers.BahdanauAttention(4)(x, memory)[0], memory)
-    check_export(keras.Model(inputs, x), format, [normal(2, 5, 8), normal(3, 9, 8)], tmp_path)
+    batches = [normal(2, 5, 8), normal(3, 9, 8), normal(1, 1100, 8)]
+    check_export(keras.Model(inputs, x), format, batches, tmp_path)
 
 
 @pytest.mark.thorough
