@@ -47,6 +47,7 @@ class SequenceLayer(MaskReader):
         self.build = subclasses.then_the_added_parts(self, self.build)
         if backends.name() == "torch":  # PyTorch calls a layer through its `forward`
             self.forward = functools.partial(_ours_or_pytorchs, self)
+            self.forward.__module__ = type(self).forward.__module__  # which tells whose it is
 
     def layout_of(self, x: Tensor, mask: Tensor | None) -> Layout:
         return layout_of(x, mask if self.is_strict else None)
