@@ -26,6 +26,14 @@ def subclass():
     return own.lively(model)
 
 
+def recurrent():
+    """It never draws a pad, after which a full pass has no logits to compare with."""
+    model = scramble(RecurrentSeq2Seq(SIZE, hidden_dim=6, embedding_dim=4), 0.4)
+    table = model.embedding.embeddings
+    table.assign(array(table) * (np.arange(SIZE) > 0)[:, None])
+    return model
+
+
 LANGUAGE_MODELS = {
     "ours": lambda: scramble(
         LanguageModel(SIZE, **SMALL | {"num_layers": 1}, positions="rotary"), 0.5
@@ -35,7 +43,7 @@ LANGUAGE_MODELS = {
 }
 TRANSLATORS = {
     "transformer": lambda: scramble(Transformer(SIZE, **SMALL | {"num_layers": 1}), 0.4),
-    "recurrent": lambda: scramble(RecurrentSeq2Seq(SIZE, hidden_dim=6, embedding_dim=4), 0.4),
+    "recurrent": recurrent,
     "functional": own.functional,
     "subclass": subclass,
 }

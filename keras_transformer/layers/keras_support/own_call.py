@@ -52,8 +52,11 @@ def on_rows(layer: Any, x: Tensor, context: "Context") -> Tensor:
     if alone and layer.activity_regularizer is None:
         if is_forward(layer):
             return layer(x, training=training)
-        mask = None if mask is None else ops.expand_dims(context.layout.for_each_row(mask), 0)
-        y = layer(_for(layer, ops.expand_dims(x, 0), mask), training=training)
+        x = ops.expand_dims(x, 0)
+        if mask is not None:  # padding may have rows, which a loss that the part adds would read
+            mask = ops.expand_dims(context.layout.for_each_row(mask), 0)
+            x = ops.where(ops.expand_dims(mask, -1), x, ops.zeros((), x.dtype))
+        y = layer(_for(layer, x, mask), training=training)
         return ops.cast(y[0], x.dtype)
 
     arguments = {"segment_ids": segments, "positions": positions}
