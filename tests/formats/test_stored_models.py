@@ -6,6 +6,7 @@ import pytest
 
 from keras_transformer import layers
 from keras_transformer.models import Transformer
+from keras_transformer.support.backends import take_rows
 from keras_transformer.support.common import Masking
 from tests.formats.archives import RELEASES, read_json
 from tests.helpers import close, tensor
@@ -80,7 +81,12 @@ def test_a_stored_tokenizer_keeps_its_prefix_and_its_ids(stored_models, release)
 
 @each(TRAINED)
 @pytest.mark.slow
-def test_a_compiled_model_goes_on_training_as_it_would_have(stored_models, release, name):
+def test_a_compiled_model_goes_on_training_as_it_would_have(
+    stored_models, release, name, monkeypatch
+):
+    # These releases gave an embedding a sparse gradient, of which Keras's Adam squares each use of
+    # an id apart. tests/layers/test_embeddings.py holds today's update to the paper's.
+    monkeypatch.setattr("keras_transformer.layers.embedding.take_rows_densely", take_rows)
     model = keras.saving.load_model(stored_models / f"{name}.keras")
     assert int(model.optimizer.iterations) == 2
     expected = TRAINED[release][name]

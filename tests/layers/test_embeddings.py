@@ -1,3 +1,4 @@
+import keras
 import numpy as np
 import pytest
 from keras import ops
@@ -46,3 +47,14 @@ def test_angles_are_exact_under_half_precision(policy):
 def test_learned_positions_refuse_a_longer_input():
     with pytest.raises(ValueError, match="5 positions, but only 4"):
         PositionalEncoding(learned_length=4)(normal(1, 5, 8))
+
+
+def test_adam_takes_one_gradient_for_an_id_that_stands_twice():
+    embedding = TokenEmbedding(4, 1, scale=False)
+    model = keras.Sequential([embedding, keras.layers.GlobalAveragePooling1D()])
+    model.compile(keras.optimizers.Adam(0.1), "mean_absolute_error", jit_compile=False)
+    ids = np.array([[2, 2, 3]])
+    model(ids)
+    before = array(embedding.embeddings).copy()
+    model.train_on_batch(ids, np.array([[100.0]]))
+    close(array(embedding.embeddings) - before, [[0], [0], [0.1], [0.1]], 1e-4)  # the first step
