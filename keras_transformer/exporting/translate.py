@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
@@ -33,14 +34,26 @@ from keras_transformer.exporting.task import Task
 from keras_transformer.generation.options import SamplingOptions, SearchOptions
 from keras_transformer.generation.shortlist import Lexicon
 from keras_transformer.models.decodable import Decodable
-from keras_transformer.prose.answers import Found, Handling, Translate, as_they_are, by_sentences
+from keras_transformer.prose.answers import (
+    Found,
+    Handling,
+    Sentences,
+    Translate,
+    as_they_are,
+    by_sentences,
+)
 from keras_transformer.prose.handling import Prose
+from keras_transformer.prose.lexer import LONG_TERM, LONGEST_TERM
 from keras_transformer.prose.pairs import sentence_pairs, whole_pairs, without_empty_targets
+from keras_transformer.prose.vectors import join_by, matches
+from keras_transformer.prose.words import as_typed
 from keras_transformer.tokenizers.metadata import treatment
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 Outputs = dict[str, tf.Tensor]
-_DEFAULTS = {name: [value] for name, value in dataclasses.asdict(SearchOptions()).items()}
+_DEFAULTS: dict[str, Any] = {
+    name: [value] for name, value in dataclasses.asdict(SearchOptions()).items()
+}
 
 
 class Translating(Task):
@@ -111,6 +124,7 @@ class Translating(Task):
         options = _DEFAULTS | {"beam_size": tf.maximum(n, SearchOptions.beam_size)}
         # Different pieces can spell the same text, so the search finds more than are asked for.
         found = self._search(2 * n, Draws.none(), text, **options)
+        found = _led_by(self._search([1], Draws.none(), text, **_DEFAULTS), found)
         most = tf.maximum(tf.reduce_max(n), 1)
         filled = tf.math.is_finite(found.score[:, :most]) & (tf.range(most) < n[:, None])
         blanks = Found("", tf.float32.min, False)
@@ -151,12 +165,35 @@ class Translating(Task):
             message = "This model has no attention, so it cannot align words."
             return {"alignment": checked(tf.zeros([count, 0], tf.int32), False, message)}
         source, target = (never_empty(texts, "") for texts in _paired(source, target))
-        pairs = whole_pairs(source, target)
-        if self.prose:
+        if isinstance(self.handle, Prose):
             pairs = without_empty_targets(sentence_pairs(source, target, whole_words=True))
-        with tf.control_dependencies(self.sentences.target_ids("target", pairs.target)):
-            pairs = pairs._replace(target=tf.identity(pairs.target))
-        return {"alignment": align_words(pairs, tf.size(source), self.sentences.attend)[:count]}
+            sources, targets = self.handle.words(pairs.source, pairs.target)
+        else:
+            pairs = whole_pairs(source, target)
+            sources, targets = as_typed(source), as_typed(target)
+        written = join_by(targets.shown, targets.owner, tf.size(pairs.row))
+        with tf.control_dependencies(self.sentences.target_ids("target", written)):
+            targets = targets._replace(shown=tf.identity(targets.shown))
+        links = align_words(sources, targets, pairs.row, tf.size(source), self.sentences.attend)
+        return {"alignment": links[:count]}
+
+    def as_searched(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """The usual translations; each sentence that the model read, and what it wrote for it."""
+        options = valid_options(SearchOptions(**_DEFAULTS), tf.size(text))
+        ones = tf.ones_like(options.beam_size)
+        seen: list[Any] = []
+
+        def translate(sentences: Sentences) -> Found:
+            found = self.sentences.translate(sentences, options, Draws.none(), ones, tf.constant(1))
+            seen[:] = found, sentences
+            return found
+
+        if isinstance(self.handle, Prose):
+            seen[:] = searched = self.handle.search(text, options.prefix, translate)
+            whole = self.handle.put_together(*searched)
+        else:
+            whole = self.handle(text, options.prefix, translate)
+        return whole.translation[:, 0], seen[1].source, seen[0].translation[:, 0]
 
     def _search_texts(
         self,
@@ -188,7 +225,11 @@ class Translating(Task):
         return self.answer(text, no_longer("prefix", options.prefix, MAX_TEXT_BYTES), translate)
 
     def answer(self, text: tf.Tensor, prefix: tf.Tensor, translate: Translate) -> Found:
-        return self.handle(no_longer("text", text, MAX_TEXT_BYTES), prefix, translate)
+        text = no_longer("text", text, MAX_TEXT_BYTES)
+        if self.prose:
+            message = f"A glossary's term is over the limit of {LONGEST_TERM} characters."
+            text = checked(text, ~matches(text, f".*{LONG_TERM}.*"), message)
+        return self.handle(text, prefix, translate)
 
 
 def _paired(source: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
@@ -198,6 +239,17 @@ def _paired(source: tf.Tensor, target: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]
     )
     source, target = checked(source, equal, message), checked(target, equal, message)
     return no_longer("source", source, MAX_TEXT_BYTES), no_longer("target", target, MAX_TEXT_BYTES)
+
+
+def _led_by(best: Found, others: Found) -> Found:
+    """The usual translation, and those others that rank below it. A wider search may differ."""
+    dropped = (others.translation == best.translation) | (others.score > best.score + 1e-4)
+    others = others._replace(
+        score=tf.where(dropped, -math.inf, tf.minimum(others.score, best.score))
+    )
+    found = Found(*(tf.concat(pair, 1) for pair in zip(best, others, strict=True)))
+    order = tf.math.top_k(found.score, tf.shape(found.score)[1]).indices
+    return Found(*(tf.gather(values, order, batch_dims=1) for values in found))
 
 
 def _best(found: Found) -> Outputs:

@@ -75,5 +75,10 @@ def lower(words: tf.Tensor) -> tf.Tensor:
     return tf.strings.lower(words, "utf-8")
 
 
+def title(words: tf.Tensor) -> tf.Tensor:
+    initials = tf.strings.regex_replace(words, "(?s)^(.).*", r"\1")
+    return upper(initials) + lower(tf.strings.regex_replace(words, "(?s)^.", ""))
+
+
 def upper(words: tf.Tensor) -> tf.Tensor:
     return tf.strings.upper(words, "utf-8")

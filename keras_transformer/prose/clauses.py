@@ -6,7 +6,14 @@ import tensorflow as tf
 
 from keras_transformer.prose.lexer import Kind, Tokens, is_kind
 from keras_transformer.prose.sentences import Cuts, cut_sentences, joined_segments
-from keras_transformer.prose.vectors import following, group_total, matches, previous, total_before
+from keras_transformer.prose.vectors import (
+    following,
+    group_total,
+    join_by,
+    matches,
+    previous,
+    total_before,
+)
 
 MAX_CHARACTERS = 1000  # in a sentence, for any model
 _LONGEST_WORD = 50  # a longer one counts no more, since it may only be copied
@@ -27,9 +34,13 @@ class Lengths(NamedTuple):
 
 
 @tf.function(input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
-def split_for_any_model(texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """As `split_sentences`, with the cuts of `cut_for_any_model`."""
-    return joined_segments(*cut_for_any_model(texts))
+def split_for_any_model(texts: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    """As `split_sentences`, with the cuts of `cut_for_any_model`; and each segment on one line."""
+    tokens, cuts = cut_for_any_model(texts)
+    parts, is_sentence, rows = joined_segments(tokens, cuts)
+    wraps = (tokens.kind == Kind.SPACE) & matches(tokens.typed, ".*\n.*")
+    unwrapped = join_by(tf.where(wraps, " ", tokens.typed), cuts.segments(), tf.size(rows))
+    return parts, is_sentence, rows, unwrapped
 
 
 def cut_for_any_model(texts: tf.Tensor) -> tuple[Tokens, Cuts]:

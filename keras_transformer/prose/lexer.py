@@ -9,13 +9,26 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.prose.vectors import among, cut_after, following, matches, places
+from keras_transformer.prose.vectors import (
+    among,
+    count_by,
+    cut_after,
+    following,
+    join_by,
+    matches,
+    partners,
+    places,
+    running_count,
+)
 
 # A glossary term travels in the text as START source SEPARATOR translation END.
 TERM_START, TERM_SEPARATOR, TERM_END = "\ufff9", "\ufffa", "\ufffb"
 NO_TERM = TERM_START + TERM_END  # comes back as it is, so it can stand for a text's own START
+LONGEST_TERM = 500  # characters, on either side
 _TERM_PART = f"[^{TERM_START}-{TERM_END}]+"
 TERM = f"{TERM_START}({_TERM_PART}){TERM_SEPARATOR}({_TERM_PART}){TERM_END}"
+_LONG_PART = f"[^{TERM_START}-{TERM_END}]{{{LONGEST_TERM}}}{_TERM_PART}"
+LONG_TERM = f"(?:{TERM_START}{_LONG_PART}{TERM_SEPARATOR}|{TERM_SEPARATOR}{_LONG_PART}{TERM_END})"
 
 # Characters of the scripts that put no spaces between words. Python's `re` reads these too.
 IDEOGRAPHS = "\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff61-\uff9f\U00020000-\U0003ffff"
@@ -30,7 +43,13 @@ FULL_STOP = "[。！？｡]+[」』”’）]*"  # ends a sentence with no space
 # Letters are what is left when everything else is taken away, so that ideographs can be too.
 LETTER = rf"(?:[^\p{{P}}\p{{S}}\p{{Z}}\p{{C}}0-9{IDEOGRAPHS}]|[\x{{ad}}\x{{200c}}\x{{200d}}])"
 _WORD = rf"{LETTER}+(?:['’]{LETTER}+)*"
-_NUMBER = r"\d+(?:[.,'’\x{a0}\x{202f}]\d+)*"
+# One token holds all that a number's value depends on, and all the parts of a date or a range.
+_DIGITS = r"(?:\d{1,3}(?: \d{3})+\b|\d+|\B\.\d+)(?:[.,:/'’x×\x{a0}\x{202f}]\d+)*(?:[eE][-+]?\d+)?"
+_SIGN, _CURRENCY = r"(?:\B[-+−–±])?", r"(?:\p{Sc}|EUR|USD|GBP|JPY)"
+_AFTER_DIGITS = r"\p{Zs}?(?:\p{Sc}\B|(?:EUR|USD|GBP|JPY|(?i:p\.?m))\b)"
+_AMOUNT = rf"{_SIGN}(?:{_CURRENCY}\p{{Zs}}?{_SIGN}{_DIGITS}|{_DIGITS}(?:{_AFTER_DIGITS})?)"
+_MIDNIGHT = r"12(?:[:.]\d\d)?\p{Zs}?(?i:a\.?m)\b"  # any other "am" leaves a time as it is
+NUMBER = rf"(?:{_MIDNIGHT}|{_AMOUNT})(?:(?i:am)?[‐‑–-]{_AMOUNT})*"
 
 STAND_IN = r"X\d+"  # what the model reads in place of a pinned span
 
@@ -49,11 +68,19 @@ _PLACEHOLDER = "|".join(
 _IN_URL = r'[^\p{Z}\x00-\x1f<>"()“”«»\x{3000}-\x{303f}\x{ff00}-\x{ffff}]'
 _PATH = rf"(?:{_IN_URL}|\({_IN_URL}*\))*(?:[\w/=&#%~+*$@}}\pL-]|\({_IN_URL}*\))"
 _NAME = r"\w\x{c0}-\x{24f}"
+_IN_NAME, _ALPHANUMERIC = rf"[{_NAME}./\\+-]", r"[A-Za-z\d\x{c0}-\x{24f}]"
+# What marks a run of characters as a path, a file, a host, a version or an identifier.
+_NAME_OPENINGS = [
+    r"(?:[A-Za-z]:|\\\\\w+)\\(?:[\w .()-]{1,40}\\)*|\B\.[a-z]{2}|localhost",
+    r"(?:~|\B\.\.?|\B)/\.?\w|[vV]\d+\.\d|\d+\.\d+\.\d+[-+][A-Za-z]",
+    rf"[{_NAME}]{_IN_NAME}{{0,60}}{_ALPHANUMERIC}\.[a-z]",
+    rf"(?:[{_NAME}]{_IN_NAME}{{0,60}})?{_ALPHANUMERIC}(?:_{_ALPHANUMERIC}|\.[a-z]{{2}})",
+]
 _ADDRESS = "|".join(
     [
         rf"(?i:[a-z][a-z0-9+]{{1,15}}://|www\.|mailto:){_PATH}",
         rf"[{_NAME}][{_NAME}.+%-]{{0,63}}@[{_NAME}-]+(?:\.[{_NAME}-]+)+",
-        rf"(?:\w[\w-]{{0,39}}\.){{1,4}}(?:com|org|net|edu|gov|io)\b(?:/(?:{_PATH})?)?",
+        rf"(?:{'|'.join(_NAME_OPENINGS)})(?:{_IN_NAME}*[{_NAME}/])?(?::\d+)?(?:[/?#]{_PATH})?",
     ]
 )
 
@@ -62,7 +89,10 @@ SPACE_ENTITY = r"&(?:nbsp|ensp|emsp|thinsp|#160|#[xX]0*[aA]0);"
 _QUOTE_ENTITY = r"&(?:quot|apos|shy|[lr][sda]quo|#0*3[49]|#[xX]0*2[27]|#82(?:1[67]|2[01]));"
 _LETTER_ENTITY = r"&(?:amp|szlig|[A-Za-z](?:uml|acute|grave|circ|tilde|cedil|ring|slash));"
 
-_ATTRIBUTES = r"""(?:\s+[^\s<>="'/]+(?:\s*=\s*(?:"[^"<]*"|'[^'<]*'|[^\s<>"']+))?)*\s*"""
+_ATTRIBUTE = r"""(?:\s+[^\s<>="'/]+(?:\s*=\s*(?:"[^"{0}]*"|'[^'{0}]*'|[^\s<>"']+))?)"""
+# Only a few values may hold a "<", or a tag that never ends could run on over all the others.
+_PLAIN_ATTRIBUTES = _ATTRIBUTE.format("<") + "*"
+_ATTRIBUTES = rf"(?:{_PLAIN_ATTRIBUTES}{_ATTRIBUTE.format('')}){{0,4}}{_PLAIN_ATTRIBUTES}\s*"
 _TAG = rf"</?(?:[\pL_][\pL\w:.-]*{_ATTRIBUTES}|\d+)/?>"
 _COMMENT = r"<!--(?:[^<]|<[^!])*?-->|<!\[CDATA\[(?:[^<]|<[^!])*?\]\]>|<[!?][A-Za-z][^<>]*>"
 _BLOCKS = (
@@ -79,29 +109,34 @@ _EMOJI = (
     r"(?:[0-9#*]\x{fe0f}?\x{20e3}|[\x{2300}-\x{23ff}\x{2600}-\x{27bf}\x{2b00}-\x{2bff}"
     r"\x{1f000}-\x{1faff}]|[\pS\pP]\x{fe0f})[\x{fe0e}\x{fe0f}\x{200d}\x{e0020}-\x{e007f}]*"
 )
-
-
-def _element(*names: str) -> str:
-    """An element with all that it holds. One that is never closed is given up at the next."""
-
-    def pattern(name: str) -> str:
-        other_tag = "|".join(f"<{name[:size]}[^{name[size]}]" for size in range(len(name)))
-        return rf"<{name}(?:\s[^<>]*)?>(?:[^<]|{other_tag})*?<*</{name}\s*>"
-
-    return f"(?i:{'|'.join(map(pattern, names))})"
-
-
-_INLINE_CODE = _element("code", "kbd", "samp") + r"|`[^`'<\n]+`"
-_BLOCK_CODE = _element("pre", "script", "style")
+# Elements that come back as typed, with all that they hold.
+_SCRIPT = r"(?i:<(?:script|style)(?:\s.*)?>)"
+_UNTOUCHED = (
+    rf"""{_SCRIPT}|(?i:<(?:code|kbd|samp|pre)(?:\s.*)?>|<.*\stranslate\s*=\s*["']?no\b.*)"""
+)
+_LINK_NAME = r"\[[\w .-]{0,60}\]"
+_LINK_END = rf"\](?:\((?:[^()\n]|\([^()\n]*\))*\)|{_LINK_NAME})"  # in Markdown
+_FOOTNOTE = (
+    rf"\[(?:\d+|[a-z]){_LINK_END}|\[\^?\d{{1,3}}(?:[,–-] ?\d{{1,3}})*\]"
+    r"|\[(?:[a-z ]|citation needed)\]\B|[¹²³⁰⁴-⁹†‡]+|(?i:<sup>[^<\pL]{1,12}</sup>)"
+)
+_INFO = r"(?:[\w{][^`\n]*| [\w+#-]*)?\r?\n"  # a fence's first line
+_FENCE = rf"````+{_INFO}.*?(?:````+|\z)|```{_INFO}.*?(?:\n[ \t>]*```+|\z)|~~~{_INFO}.*?\n *~~~"
+# No span ends after a space or a bracket, as it would between `two' quoted `words'.
+_INLINE_CODE = r"``+(?:[^`\n]|`[^`\n])+``+|\B`[^`\n]*[^`\s(]`|`[ (]`|``+|~~~~+"
 _PINNED = "|".join(
     [
         _INLINE_CODE,
-        rf"<(?:{_ADDRESS})>|{_ADDRESS}|{_PLACEHOLDER}|{STAND_IN}\b",
+        rf"<(?:{_ADDRESS})>|(?:{_LINK_NAME}: +)?(?:{_ADDRESS})|{_PLACEHOLDER}|{STAND_IN}\b",
         rf"(?:[A-Za-z]{{0,30}}{_LETTER_ENTITY})+[A-Za-z]*|{_ENTITY}",
     ]
 )
-_SPAN = f"{TERM}|{NO_TERM}|{_BLOCK_CODE}|{_PINNED}|{_COMMENT}|{_TAG}|(?:{_EMOJI})+"
-_TOKEN = f"{_SPAN}|{_SPACE}+|{FULL_STOP}|{_NUMBER}|{_WORD}|."
+_MARK = rf"{_FOOTNOTE}|{_COMMENT}|{_TAG}|{_LINK_END}|\B!\[|(?:{_EMOJI})+"
+_QUOTED_LINE = rf"\p{{Zs}}?\r?\n *>+(?:{_SPACE}>*)+"  # in an e-mail
+_STOPS = rf"{FULL_STOP}|\.+"
+_TOKEN = "|".join(
+    [TERM, NO_TERM, _FENCE, _PINNED, _MARK, _QUOTED_LINE, f"{_SPACE}+", NUMBER, _STOPS, _WORD, "."]
+)
 
 
 class Kind(enum.IntEnum):
@@ -114,7 +149,7 @@ class Kind(enum.IntEnum):
     BREAK = enum.auto()  # a line break, a tab, a block tag, or the end of a text
     OPEN = enum.auto()
     CLOSE = enum.auto()
-    POINT = enum.auto()  # an emoji, or a tag that holds nothing
+    POINT = enum.auto()  # an emoji, a footnote mark, or a tag that holds nothing
 
 
 MARKS = Kind.OPEN, Kind.CLOSE, Kind.POINT  # taken out of a sentence, and put into its translation
@@ -122,19 +157,21 @@ MARKS = Kind.OPEN, Kind.CLOSE, Kind.POINT  # taken out of a sentence, and put in
 # The first that matches decides.
 _KINDS = {
     Kind.BREAK: (
-        rf"|{_SPACE}*[{LINE_BREAKS}]{_SPACE}*|\p{{Z}}{{4,}}|(?i:</?(?:{_BLOCKS})(?:[\s/].*)?>.*)"
+        rf"|{_SPACE}*[{LINE_BREAKS}]{_SPACE}*|\p{{Z}}{{4,}}|(?i:</?(?:{_BLOCKS})(?:[\s/].*)?>)"
+        rf"|(?:```|~~~).*\n.*|{_QUOTED_LINE}"
     ),
     Kind.SPACE: f"{_SPACE}+",
     Kind.TERM: TERM,
     Kind.POINT: (
-        rf"(?:{_EMOJI})+|{NO_TERM}|{SPACE_ENTITY}|{_QUOTE_ENTITY}|<[!?].+|<[^\s:<>]*(?::\w+)?(?:\s[^<]*)?/>"
+        rf"(?:{_EMOJI})+|{NO_TERM}|{SPACE_ENTITY}|{_QUOTE_ENTITY}|<[!?].+|<[^\s:<>]*(?::\w+)?(?:\s.*)?/>"
         r"|(?i:<(?:area|base|col|embed|img|input|source|track|wbr)(?:\s.*)?>)"
+        rf"|{_FOOTNOTE}"
     ),
-    Kind.CLOSE: "</.+",
+    Kind.CLOSE: f"</.+|{_LINK_END}",
     Kind.OPEN: _TAG,
-    Kind.NUMBER: _NUMBER,
+    Kind.NUMBER: NUMBER,
     Kind.WORD: rf"{_WORD}|\pL",
-    Kind.SYMBOL: f"{FULL_STOP}|.",
+    Kind.SYMBOL: f"{_STOPS}|.",
 }
 
 
@@ -156,9 +193,38 @@ def lex(texts: tf.Tensor) -> Tokens:
     different, index = tf.unique(typed)
     found = [matches(different, pattern) for pattern in _KINDS.values()]
     first = tf.argmax(tf.cast(tf.stack([*found, different == different]), tf.int32))
-    return Tokens(
-        typed, tf.gather(tf.gather([*map(int, _KINDS), int(Kind.PINNED)], first), index), row
-    )
+    kind = tf.gather(tf.gather([*map(int, _KINDS), int(Kind.PINNED)], first), index)
+    tokens = Tokens(typed, kind, row)
+    has_markup = tf.reduce_any(matches(different, f"{_UNTOUCHED}|{_LINK_END}"))
+    return tf.cond(has_markup, lambda: _join_untouched(_open_links(tokens)), lambda: tokens)
+
+
+def _open_links(tokens: Tokens) -> Tokens:
+    """A "[" is a tag if a link's target closes it."""
+    typed, kind, row = tokens
+    opens, ends_link = matches(typed, r"!?\["), matches(typed, _LINK_END)
+    closes = partners(row, opens, ends_link | (typed == "]"))
+    is_link = (closes >= 0) & tf.gather(ends_link, tf.maximum(closes, 0))
+    return tokens._replace(kind=tf.where(is_link, int(Kind.OPEN), kind))
+
+
+def _join_untouched(tokens: Tokens) -> Tokens:
+    """Code, and an element that says `translate="no"`, become one token: a block, or a span."""
+    typed, kind, row = tokens
+    keys, size = tf.as_string(row) + " " + _names(typed), tf.size(typed)
+    is_tag = is_kind(kind, Kind.OPEN, Kind.CLOSE, Kind.BREAK) & matches(typed, "<.*[^/]>")
+    is_end = is_tag & matches(typed, "</.*")
+    closes = partners(keys, is_tag & ~is_end, is_end, nests=~matches(typed, _SCRIPT))
+    opens = (closes >= 0) & matches(typed, _UNTOUCHED)
+    ends = count_by(opens, tf.maximum(closes, 0), size)
+    inside = tf.cumsum(tf.cast(opens, tf.int32) - ends, exclusive=True) > 0
+    kind, kept = tf.where(opens & (kind != Kind.BREAK), int(Kind.PINNED), kind), places(~inside)
+    typed = join_by(typed, running_count(~inside) - 1, tf.size(kept))
+    return Tokens(typed, tf.gather(kind, kept), tf.gather(row, kept))
+
+
+def _names(tags: tf.Tensor) -> tf.Tensor:
+    return tf.strings.lower(tf.strings.regex_replace(tags, r"(?s)^</?([^\s>]*).*", r"\1"))
 
 
 def pin_arguments(tokens: Tokens, groups: tf.Tensor) -> Tokens:
@@ -172,8 +238,7 @@ def pin_arguments(tokens: Tokens, groups: tf.Tensor) -> Tokens:
         bare = (kind == Kind.OPEN) & matches(typed, _BARE_TAG) & ~matches(typed, _INLINE_HTML)
         apart = is_kind(following(kind, int(Kind.BREAK)), Kind.SPACE, Kind.BREAK)
         apart |= matches(following(typed, ""), r"[.,;:!?)\]=|/]")
-        names = tf.strings.lower(tf.strings.regex_replace(typed, r"(?s)^</?([^\s>]*).*", r"\1"))
-        names = tf.as_string(groups) + " " + names
+        names = tf.as_string(groups) + " " + _names(typed)
         closed = among(names, tf.gather(names, places(kind == Kind.CLOSE)))
         return tf.where(bare & apart & ~closed, int(Kind.PINNED), kind)
 

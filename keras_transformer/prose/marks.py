@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.prose.lexer import MARKS, Kind, is_kind
+from keras_transformer.prose.lexer import MARKS, POSITIONAL, Kind, is_kind
 from keras_transformer.prose.vectors import following, matches, places, previous, running_count
 
 _INSIDE = 0.5  # a word goes inside an element if that explains more than this share of it
@@ -25,6 +25,7 @@ class _Marks(NamedTuple):
     before_anchor: tf.Tensor
     first: tf.Tensor  # whether it must open its parent, or close it
     last: tf.Tensor
+    follows: tf.Tensor  # the point that it must come after, or 0
 
 
 def put_back(
@@ -41,6 +42,8 @@ def put_back(
     count, size = tf.size(words), tf.size(kind)
     items = tf.concat([words, written], 0)  # the result is a sequence of these
     blank = tf.concat([matches(words, " *"), tf.zeros([size], tf.bool)], 0)
+    is_stop = matches(words, "[.?!。？！]") & (following(words, "") == "")
+    stop = tf.reduce_max(tf.where(is_stop, tf.range(count), -1))  # the sentence's last, if any
     # A mark that is in place explains itself, and the first part stands for the sentence's start.
     start = tf.one_hot([0], size)
     affinity = tf.concat([start, affinity[1:], 2 * tf.eye(size)], 0)
@@ -52,7 +55,9 @@ def put_back(
         weights, spaces = tf.gather(affinity, order), tf.gather(blank, order)
         weights = tf.where((spaces & (order > 0))[:, None], 0.0, weights)
         free = owners == mark.parent
-        opens, closes = _gaps(mark, weights, spaces, order >= count, free)
+        early = running_count(order == count + mark.follows) < tf.minimum(mark.follows, 1)
+        late = running_count(order == stop) > 0
+        opens, closes = _gaps(mark, weights, spaces, order >= count, free, early, late)
         inside = tf.fill([closes - opens + 1], token)
         gap_before = tf.where(mark.first & (written[token] == ""), _NOWHERE, mark.parent)
         gap_after = tf.where(mark.last & (written[mark.close] == ""), _NOWHERE, mark.parent)
@@ -73,7 +78,14 @@ def put_back(
     )
     order = tf.gather(order, places(tf.gather(items, order) != ""))
     as_space = tf.concat([tf.zeros([count], tf.bool), (kind == Kind.POINT) & (shown == " ")], 0)
-    return _join(tf.gather(items, order), order >= count, tf.gather(as_space, order))
+    is_span = (kind == Kind.POINT) & ~matches(written, "[<&].*") & ~following(_joins(kind), False)
+    apart = tf.concat([tf.zeros([count], tf.bool), is_span], 0)
+    items, as_space, apart = (tf.gather(x, order) for x in (items, as_space, apart))
+    return _join(items, order >= count, as_space, apart)
+
+
+def _joins(kind: tf.Tensor) -> tf.Tensor:
+    return is_kind(kind, Kind.WORD, Kind.NUMBER, Kind.TERM, Kind.PINNED, Kind.OPEN)
 
 
 def _balanced(
@@ -113,34 +125,50 @@ def _describe(kind: tf.Tensor, shown: tf.Tensor, written: tf.Tensor) -> tuple[_M
         previous(is_space, False),
         tf.gather(following(is_space, False), end),
     )
-    joins = is_kind(kind, Kind.WORD, Kind.NUMBER, Kind.TERM, Kind.PINNED, Kind.OPEN)
-    before_anchor = after_space & tf.gather(following(joins, False), end) & ~is_word
+    before_anchor = after_space & tf.gather(following(_joins(kind), False), end) & ~is_word
     anchor = tf.where(before_anchor, first_after(is_word), last_before(~is_space))
     anchor = tf.where(is_word, place, anchor)  # the model read this one, and left it out
     leads = tf.gather(is_open, anchor) & ~after_space
     # A currency sign stays with its number. Anything else that ends a sentence does so again.
     ends = ~tf.reduce_any(later & is_word, axis=1) & ~is_word & ~matches(written, r"\p{Sc}")
+    # Points keep their order if no word parts them, or if a program fills them in by it.
+    is_point = kind == Kind.POINT
+    positional = is_point & matches(written, f".*(?:{POSITIONAL}).*")
+    neighbour = last_before(is_point | (kind == Kind.WORD))
+    neighbour = tf.where(tf.gather(is_point, neighbour), neighbour, 0)
+    follows = tf.maximum(neighbour, tf.where(positional, last_before(positional), 0))
+    begins = is_point & is_word & (follows == 0) & ~tf.reduce_any(earlier & is_word, axis=1)
     marks = _Marks(
+        follows=follows,
         close=close,
         parent=last_before(is_open & at_its_level),
         holds=holds,
         anchor=anchor,
         before_anchor=before_anchor,
-        first=is_open & (written == ""),
+        first=(is_open & (written == "")) | begins,
         last=(is_open & (tf.gather(written, close) == "")) | (ends & (written != "")),
     )
 
     alone = is_kind(kind, *MARKS) & (kind != Kind.CLOSE) & ~tf.reduce_any(holds, axis=1)
     alone &= written != ""
-    space_before = alone & ~before_anchor & (after_space | is_word)
+    space_before = alone & ~before_anchor & (after_space | (is_word & ~begins))
     space_after = (kind == Kind.POINT) & leads & before_space
     return marks, tf.where(space_before, " ", "") + written + tf.where(space_after, " ", "")
 
 
 def _gaps(
-    mark: _Marks, weights: tf.Tensor, spaces: tf.Tensor, placed: tf.Tensor, free: tf.Tensor
+    mark: _Marks,
+    weights: tf.Tensor,
+    spaces: tf.Tensor,
+    placed: tf.Tensor,
+    free: tf.Tensor,
+    early: tf.Tensor,
+    late: tf.Tensor,
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """The gaps, among the `free` ones, in which a mark opens and closes. Gap i follows item i."""
+    """The gaps, among the `free` ones, in which a mark opens and closes. Gap i follows item i.
+
+    A point avoids the `early` ones, before the point that it follows, and those after the stop.
+    """
     size = tf.size(free)
     gap = tf.range(size)
     first, last = places(free)[0], places(free)[-1]
@@ -157,16 +185,22 @@ def _gaps(
     # With no words to hold, the gap nearest to its anchor.
     beside = tf.cast(tf.argmax(weights[:, mark.anchor]), tf.float32)
     beside += tf.where(mark.before_anchor, -1.25, 0.25)
-    distances = tf.where(free, tf.abs(tf.cast(gap, tf.float32) - beside), tf.float32.max)
-    nearest = tf.argmin(distances, output_type=tf.int32)
+    distances = tf.abs(tf.cast(gap, tf.float32) - beside)
+    distances += tf.where(early, 2e4, 0.0) + tf.where(late, 1e4, 0.0)
+    nearest = tf.argmin(tf.where(free, distances, tf.float32.max), output_type=tf.int32)
     nearest = tf.where(mark.first, first, tf.where(mark.last, last, nearest))
 
     wraps = tf.reduce_any(mark.holds) & tf.reduce_any(fits)
     return tf.where(wraps, best // size, nearest), tf.where(wraps, best % size, nearest)
 
 
-def _join(items: tf.Tensor, is_mark: tf.Tensor, as_space: tf.Tensor) -> tf.Tensor:
-    """Leave out the model's space or full stop where a mark does that job."""
+def _join(items: tf.Tensor, is_mark: tf.Tensor, as_space: tf.Tensor, apart: tf.Tensor) -> tf.Tensor:
+    """Leave out the model's space or full stop where a mark does that job.
+
+    A span that stood `apart` from the next word still does.
+    """
+    touches = matches(items, ".*[^ ]") & following(matches(items, r"[\p{Lu}\p{Ll}\d].*"), False)
+    items += tf.where(apart & touches & ~as_space, " ", "")
     stops = is_mark & matches(items, "[.?!…。？！]")
     replaced = (previous(as_space, False) & (items == " ")) | (
         following(stops, False) & (items == ".")

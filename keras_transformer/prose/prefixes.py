@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.prose.characters import Spelling, composed, lower
+from keras_transformer.prose.characters import Spelling, composed, lower, title
 from keras_transformer.prose.lexer import MARKS, Kind, Tokens, is_kind, lex
 from keras_transformer.prose.reading import Reading, Segments
 from keras_transformer.prose.sentences import sentence_cuts
@@ -46,9 +46,10 @@ def beginnings(
     count = tf.size(prefixes)
     # With one more letter, a prefix that ends between two sentences has begun the second.
     tokens = _pinned_as_in_the_text(lex(prefixes + "A"), reading, segments)
-    (typed, kind, row), parts = tokens, sentence_cuts(tokens).segments()
+    (typed, kind, row), cuts = tokens, sentence_cuts(tokens)
+    parts = cuts.segments()
     typed = tf.where(following(typed, "") == "", tf.strings.regex_replace(typed, "A$", ""), typed)
-    lettered = group_total(tf.cast(kind == Kind.WORD, tf.int32), parts) > 0
+    lettered = group_total(tf.cast((kind == Kind.WORD) & ~cuts.layout, tf.int32), parts) > 0
     opens = tf.cast(lettered & (parts != previous(parts, -1)), tf.int32)
     available = count_by(segments.is_sentence, segments.row, count)
     current = tf.minimum(tf.math.unsorted_segment_sum(opens, row, count), available)  # from 1
@@ -82,9 +83,8 @@ def beginnings(
 
     in_capitals = count_by(is_current & segments.in_capitals, segments.row, count) > 0
     later_word = total_before(tf.strings.length(typed), row) > 0
-    initial = tf.strings.regex_replace(typed, "(?s)^(.).*", r"\1")
-    title = initial + lower(tf.strings.regex_replace(typed, "(?s)^.", ""))
-    forced = tf.where(tf.gather(in_capitals, row), tf.where(later_word, lower(typed), title), typed)
+    lowered = tf.where(later_word, lower(typed), title(typed))
+    forced = tf.where(tf.gather(in_capitals, row), lowered, typed)
     forced = composed(forced)
     forced = tf.where(spelling.spells(forced)[0] & ~is_kind(kind, *MARKS), forced, "")
     forced = tf.where(is_kind(kind, Kind.SPACE, Kind.BREAK) & (typed != ""), " ", forced)

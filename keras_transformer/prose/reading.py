@@ -1,10 +1,10 @@
 """What the model is shown of each token, and what comes back in its place."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.prose.characters import Spelling, composed, lower, plain, upper
+from keras_transformer.prose.characters import Spelling, composed, lower, plain, title, upper
 from keras_transformer.prose.clauses import Lengths, clause_cuts, cut_for_any_model
 from keras_transformer.prose.lexer import (
     MARKS,
@@ -32,7 +32,6 @@ from keras_transformer.prose.vectors import (
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 _CAPITALS_IN_A_SHOUT = 3  # fewer are an abbreviation
-_LONG_NUMBER = r"(?:\d\D?){3,}"
 # What counts towards a sentence's length, in pieces. A mark counts a little, to bound their number.
 _STAND_IN_SIZE, _MARK_SIZE = 3.0, 0.25
 
@@ -65,7 +64,8 @@ class Reader:
         # A model that never saw such characters could not copy them.
         self._has_stand_ins = self.source.has("X123456789") and self.target.has("X123456789")
 
-    def __call__(self, texts: tf.Tensor) -> tuple[Reading, Segments]:
+    def __call__(self, texts: tf.Tensor, hidden: Any = ()) -> tuple[Reading, Segments]:
+        """`hidden` holds the places of the numbers and terms that an earlier search has lost."""
         tokens, cuts = cut_for_any_model(texts)
         # A sentence must be read the same alone, without the tags of the others.
         tokens = pin_arguments(tokens, cuts.segments())
@@ -75,9 +75,12 @@ class Reader:
         written = tf.where(in_capitals & (tokens.kind == Kind.TERM), upper(written), written)
         terms = tf.where(kind == Kind.TERM, composed(term_translation(tokens.typed)), "")
 
-        # Pinned spans that touch become one, and so do the words of a phrase in another script.
-        pinned, foreign = kind == Kind.PINNED, (kind == Kind.PINNED) & (tokens.kind == Kind.WORD)
-        pinned |= (kind == Kind.SPACE) & previous(foreign, False) & following(foreign, False)
+        unspelled = (kind == Kind.PINNED) & (tokens.kind == Kind.NUMBER)
+        before, after = _affixes(kind, shown, unspelled, cuts.segments())
+        kind = tf.where(before | after, int(Kind.PINNED), kind)
+        # Pinned spans with at most a space between them become one, and so keep their order.
+        pinned = kind == Kind.PINNED
+        pinned |= (kind == Kind.SPACE) & previous(pinned, False) & following(pinned, False)
         pinned &= ~cuts.layout
         joins = pinned & previous(pinned, False) & ~cuts.starts
         kept = places(~joins)
@@ -88,16 +91,22 @@ class Reader:
         )
 
         segments = clause_cuts(Tokens(written, kind, row), cuts, sizes, self._lengths).segments()
-        kind, shown = self._hide(kind, shown, written, segments)
-        numbers = (kind == Kind.NUMBER) & matches(shown, _LONG_NUMBER)
-        required = tf.where(numbers | (kind == Kind.PINNED), shown, terms)
-
         count = tf.size(tf.math.segment_max(segments, segments))
-        words = count_by((kind == Kind.WORD) & matches(shown, r".*\pL.*"), segments, count)
+        is_word = (kind == Kind.WORD) & matches(shown, r".*\pL.*") & ~cuts.layout
+        words = count_by(is_word, segments, count)
+        is_sentence = (words > 0) | (count_by(kind == Kind.TERM, segments, count) > 1)
+        hidden = tf.cast(hidden, tf.int32)
+        kind, shown, written = tf.cond(
+            tf.size(hidden) > 0,
+            lambda: self._replace(Reading(kind, shown, written, terms), hidden, segments),
+            lambda: (kind, shown, written),
+        )
+        kind, shown = self._hide(kind, shown, written, segments)
+        required = tf.where(kind == Kind.PINNED, shown, tf.where(kind == Kind.TERM, terms, ""))
         return Reading(kind, shown, written, required), Segments(
             of_tokens=segments,
             row=tf.math.segment_max(row, segments),
-            is_sentence=(words > 0) | (count_by(kind == Kind.TERM, segments, count) > 1),
+            is_sentence=is_sentence,
             in_capitals=count_by(in_capitals, segments, count) > 0,
         )
 
@@ -112,9 +121,7 @@ class Reader:
         in_capitals &= group_total(capitals, sentences) >= _CAPITALS_IN_A_SHOUT
 
         keeps_initial = (total_before(capitals, sentences) == 0) | matches(words, "I(?:['’].*)?")
-        initial = tf.strings.regex_replace(words, "(?s)^(.).*", r"\1")
-        title = initial + lower(tf.strings.regex_replace(words, "^.", ""))
-        lowered = tf.where(keeps_initial, title, lower(words))
+        lowered = tf.where(keeps_initial, title(words), lower(words))
         return tf.where(in_capitals & (words != ""), lowered, typed), in_capitals
 
     def _spell(
@@ -141,13 +148,36 @@ class Reader:
         different, index = tf.unique(
             tf.where(kept, tf.where(kind == Kind.TERM, written, shown), "")
         )
-        known &= tf.gather(self.target.spells(composed(different))[0], index)
+        writable, own_sizes, _ = (
+            tf.gather(x, index) for x in self.target.spells(composed(different))
+        )
+        sizes = tf.where(kind == Kind.TERM, tf.maximum(sizes, own_sizes), sizes)
+        known &= writable & (sizes <= self._lengths.longest)
 
         unknown = tf.where(kind == Kind.SYMBOL, int(Kind.POINT), int(Kind.PINNED))
         kind = tf.where(known, kind, unknown)
         fixed = {Kind.PINNED: _STAND_IN_SIZE} | dict.fromkeys(MARKS, _MARK_SIZE)
         fixed_sizes = tf.gather([fixed.get(each, 0.0) for each in Kind], kind)
         return kind, shown, tf.where(read & known, tf.cast(sizes, tf.float32), fixed_sizes)
+
+    def _replace(
+        self, tokens: Reading, chosen: tf.Tensor, segments: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        """Show a term's translation in its place, so that the model has no word of its own for it.
+
+        Pin a number, with the letters that touch it, and a term that the model cannot read.
+        """
+        kind, shown, written, terms = tokens
+        chosen = count_by(chosen >= 0, chosen, tf.size(kind)) > 0
+        is_term, number = chosen & (kind == Kind.TERM), chosen & (kind == Kind.NUMBER)
+        pinned = number | (is_term & ~self.source.spells(tf.where(is_term, terms, ""))[0])
+
+        prefix, suffix = _affixes(kind, shown, number, segments)
+        before, after = (tf.where(x, written, "") for x in (prefix, suffix))
+        written = previous(before, "") + written + following(after, "")
+        shown, written = (tf.where(prefix | suffix, "", x) for x in (shown, written))
+        kind = tf.where(pinned, int(Kind.PINNED), tf.where(prefix | suffix, int(Kind.SYMBOL), kind))
+        return kind, tf.where(is_term, terms, shown), written
 
     def _hide(
         self, kind: tf.Tensor, shown: tf.Tensor, written: tf.Tensor, segments: tf.Tensor
@@ -171,3 +201,12 @@ class Reader:
         space |= (kind == Kind.CLOSE) & after_word & following(opens_name, False)
         shown = tf.where(is_kind(kind, *MARKS), "", shown)
         return kind, tf.where(pinned, stand_ins, tf.where(space, " ", shown))
+
+
+def _affixes(
+    kind: tf.Tensor, shown: tf.Tensor, numbers: tf.Tensor, segments: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The letters before these numbers, as in "A380", and those after them, as in "1990s"."""
+    word = (kind == Kind.WORD) & ~matches(shown, f"[{UNSPACED}]+")
+    after = word & previous(numbers, False) & (segments == previous(segments, -1))
+    return word & following(numbers, False) & (segments == following(segments, -1)) & ~after, after

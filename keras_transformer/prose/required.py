@@ -1,15 +1,12 @@
-"""The phrases that a sentence's translation must hold: stand-ins, glossary terms, long numbers."""
+"""The phrases that a sentence's translation must hold: stand-ins and glossary terms."""
 
 from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.prose.lexer import LETTER, POSITIONAL, Kind
+from keras_transformer.prose.lexer import LETTER, POSITIONAL, STAND_IN, Kind
 from keras_transformer.prose.reading import Reading
-from keras_transformer.prose.vectors import matches, occurrence, places, previous, total_before
-
-_SEPARATOR = r"(\d)[.,:'’\p{Z}](\d)"
-_NUMBER = r"\d+(?:[.,'’\p{Z}]\d+)*"
+from keras_transformer.prose.vectors import matches, places, previous, total_before
 
 
 class Required(NamedTuple):
@@ -34,10 +31,11 @@ class Required(NamedTuple):
 
 
 def collect(reading: Reading, sentences: tf.Tensor, count: tf.Tensor) -> Required:
-    """From the tokens of `count` sentences, given the sentence of each."""
-    repeated = occurrence(tf.as_string(sentences) + " " + reading.required) > 0
-    # A second mention of a term may well become a pronoun.
-    chosen = places((reading.required != "") & ~(repeated & (reading.kind == Kind.TERM)))
+    """From the tokens of `count` sentences, given the sentence of each.
+
+    The search is made to write only what the model has read. Any other term is checked afterwards.
+    """
+    chosen = places((reading.required != "") & (reading.required == reading.shown))
     kind, _, written, phrases, sentences = (tf.gather(x, chosen) for x in (*reading, sentences))
     columns = total_before(tf.ones_like(sentences), sentences)
     cells = tf.stack([sentences, columns], axis=1)
@@ -54,31 +52,18 @@ def collect(reading: Reading, sentences: tf.Tensor, count: tf.Tensor) -> Require
 
 
 def find(phrases: tf.Tensor, texts: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-    """How often each phrase occurs in its text as whole words, and where it first does.
-
-    A number may have other separators there, or none.
-    """
-    numbers = matches(phrases, _NUMBER)
-    phrases = tf.where(numbers, _without_separators(phrases), phrases)
-    texts = tf.concat([texts, tf.where(numbers, _without_separators(texts), "")], 0)
-    phrases, texts = _delimited(tf.concat([phrases, phrases], 0)), _delimited(texts)
-
+    """How often each phrase occurs in its text as whole words, and where it first does."""
+    phrases, texts = _delimited(phrases), _delimited(texts)
     lengths = tf.strings.length(texts)
     starts = tf.minimum(tf.range(tf.reduce_max(tf.concat([lengths, [1]], 0))), lengths[:, None])
     sizes = tf.broadcast_to(tf.strings.length(phrases)[:, None], tf.shape(starts))
     windows = tf.strings.substr(tf.broadcast_to(texts[:, None], tf.shape(starts)), starts, sizes)
-    as_written, as_digits = tf.split(tf.cast(windows == phrases[:, None], tf.int32), 2)
-    counts = tf.maximum(tf.reduce_sum(as_written, 1), tf.reduce_sum(as_digits, 1))
-    return counts, tf.argmax(as_written, axis=1, output_type=tf.int32)
-
-
-def _without_separators(texts: tf.Tensor) -> tf.Tensor:
-    for _ in range(2):  # matches cannot overlap, as the two in "1.2.3" do
-        texts = tf.strings.regex_replace(texts, _SEPARATOR, r"\1\2")
-    return texts
+    found = tf.cast(windows == phrases[:, None], tf.int32)
+    return tf.reduce_sum(found, 1), tf.argmax(found, axis=1, output_type=tf.int32)
 
 
 def _delimited(texts: tf.Tensor) -> tf.Tensor:
     """With a line break on either side of every word, so that a part of one no longer matches."""
-    words = rf"\d+|[\x{{0e00}}-\x{{0fff}}\x{{1780}}-\x{{17ff}}\p{{Hangul}}]|{LETTER}+"
+    unspaced = r"\x{0e00}-\x{0fff}\x{1780}-\x{17ff}\p{Hangul}"
+    words = rf"[{unspaced}]|{STAND_IN}\p{{Latin}}*|\d+|{LETTER}+"
     return tf.strings.regex_replace(texts, words, "\n\\0\n")

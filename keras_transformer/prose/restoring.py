@@ -33,7 +33,7 @@ def restore(
     rest = tf.strings.unicode_transcode(
         tf.strings.substr(translation, length, -1), "UTF-8", "UTF-8"
     )
-    parts = tf.concat([[forced], cut_after(rest[None], _PART)[0]], 0)
+    parts = tf.concat([[forced], cut_after(_stop_last(rest, required)[None], _PART)[0]], 0)
 
     # The first use of a stand-in becomes its span, and any other goes.
     uses = tf.cast((parts[:, None] == shown) & (kind == Kind.PINNED), tf.int32)
@@ -46,15 +46,21 @@ def restore(
     asked = places(required != "")
     counts, _ = find(tf.gather(required, asked), tf.fill(tf.shape(asked), translation))
     counts = tf.scatter_nd(asked[:, None], counts, tf.shape(required))
-    earlier = occurrence(required)
-    missing = tf.where(kind == Kind.TERM, (counts == 0) & (earlier == 0), counts <= earlier)
-    kind = tf.where(missing & (required != ""), int(Kind.POINT), kind)
+    kind = tf.where((counts <= occurrence(required)) & (required != ""), int(Kind.POINT), kind)
 
     def with_marks() -> tf.Tensor:
         return put_back(kind, shown, written, words, _affinity(shown, parts, attend(shown, parts)))
 
     has_marks = tf.reduce_any(is_kind(kind, *MARKS))
     return tf.cond(has_marks, with_marks, lambda: tf.strings.reduce_join(words))
+
+
+def _stop_last(text: tf.Tensor, required: tf.Tensor) -> tf.Tensor:
+    """A search that still owes a phrase at the sentence's end writes it after the full stop."""
+    pattern = r"(?s)^(.*\pL{3})([.!?]) ?([^.!?]+)[.!?]?$"
+    tail = tf.strings.regex_replace(text, pattern, r"\3")
+    is_owed = tf.reduce_any(tail == required) | matches(tail, f"(?:{STAND_IN} ?)+")
+    return tf.where(is_owed, tf.strings.regex_replace(text, pattern, r"\1 \3\2"), text)
 
 
 def _escaped(words: tf.Tensor, parts: tf.Tensor, tokens: Reading) -> tf.Tensor:

@@ -17,6 +17,8 @@ from keras_transformer.prose.lexer import (
 )
 from keras_transformer.prose.vectors import (
     count_by,
+    following,
+    group_total,
     join_by,
     matches,
     places,
@@ -54,8 +56,17 @@ _MONTHS = "Januar|Februar|März|April|Mai|Juni|Juli|August|September|Oktober|Nov
 _CLOSERS = r"""["'”’“‘»«)\]]"""
 _STOP = rf"[.!?…‽।॥؟۔։።။。！？]{_CLOSERS}*"
 _WORD_START = r".*[^\pL\pM\d'’]"
-_BULLET = r"(?:[-*+•·–—>#]+|\d{1,3}[.)])"
-_LAYOUT = rf".*\n *\t.*|.*\t *\n.*|.*(?:\n|{_STOP} ) *(?:{_BULLET} +)*{_BULLET} *\t.*"
+_LETTERED = r"\(?(?:[A-Za-z]|[ivx]{2,4}|[IVX]{2,4})\)|(?:[a-z]|[ivx]{2,4})\."
+_BULLET = rf"(?:[-*+•·–—>#]+|\d{{1,3}}[.)]|\(\d{{1,3}}\)|{_LETTERED})"
+_SECTION = r"\d{1,2}(?:\.\d{1,2})+\.?"
+_LAYOUT = "|".join(
+    [
+        r".*\n *\t.*|.*\t *\n.*",
+        rf".*\n *(?:{_BULLET} +)*(?:{_BULLET} *\t.*|{_SECTION} *\t *\p{{Lu}}[\p{{Ll}} ].*)",
+        rf".*{_STOP} +(?:[-*+•·–—>#]+|\(?(?:\d{{1,3}}|[a-z])\)|\d{{1,3}}\.) *\t.*",
+    ]
+)
+_QUOTE = r"""["'“”„‘’‚«»()]"""
 _AFTER_STOP = rf".*{_STOP} *\t.*"
 _GOES_ON = "|".join(
     [
@@ -71,6 +82,13 @@ _GOES_ON = "|".join(
 _IN_A_NAME = rf"{_WORD_START}(?:{_IN_NAMES})\. *\t.*"
 _BEFORE_OPENER = rf""".*\t *["“]?(?:{_OPENERS})[ ,'’].*"""
 _TOKENS_BEFORE, _TOKENS_AFTER = 8, 4
+
+_FULL_LINE = 50  # characters
+_ONE_BREAK = r"\p{Zs}?\r?\n[ \t>]*"
+_DANGLING = (
+    "a|an|the|of|to|and|or|not|by|with|for|from|that|is|are|was|were|will|"
+    "der|die|das|den|dem|ein|eine|und|oder|nicht|von|mit"
+)
 
 
 class Cuts(NamedTuple):
@@ -104,7 +122,8 @@ def joined_segments(tokens: Tokens, cuts: Cuts) -> tuple[tf.Tensor, tf.Tensor, t
     segments = cuts.segments()
     rows = tf.math.segment_max(tokens.row, segments)
     has_letter = (tokens.kind == Kind.WORD) & matches(tokens.typed, r".*\pL.*")
-    words = count_by(has_letter | (tokens.kind == Kind.TERM), segments, tf.size(rows))
+    is_word = (has_letter | (tokens.kind == Kind.TERM)) & ~cuts.layout
+    words = count_by(is_word, segments, tf.size(rows))
     return join_by(tokens.typed, segments, tf.size(rows)), words > 0, rows
 
 
@@ -112,19 +131,65 @@ def joined_segments(tokens: Tokens, cuts: Cuts) -> tuple[tf.Tensor, tf.Tensor, t
 def cut_sentences(texts: tf.Tensor) -> tuple[Tokens, Cuts]:
     tokens = lex(texts)
     tokens = pin_arguments(tokens, tokens.row)
+    has_lines = tf.reduce_any(matches(tokens.typed, _ONE_BREAK))
+    tokens = tf.cond(has_lines, lambda: _unwrapped(tokens), lambda: tokens)
     return tokens, sentence_cuts(tokens)
 
 
 def sentence_cuts(tokens: Tokens) -> Cuts:
-    spaces = places(tokens.kind == Kind.SPACE)
-    around = _surroundings(tokens, spaces)
+    typed, kind, _ = tokens
+    spaces = places(kind == Kind.SPACE)
+    ends = _ends_a_segment(_surroundings(tokens, spaces))
+    layout = tf.tensor_scatter_nd_update(kind == Kind.BREAK, spaces[:, None], ends)
+    cuts = Cuts(layout, starts=previous(matches(typed, FULL_STOP), False))
+
+    # So is a list's label, and so are quotes that stand only at a sentence's edges.
+    in_emoticon = matches(previous(typed, "") + typed, "[:;=-][()]")
+    segments, quotes = cuts.segments(), matches(typed, _QUOTE) & ~in_emoticon
+    texts = join_by(typed, segments, tf.size(tf.unique(segments).y))
+    labels = matches(texts, rf"{_LETTERED}|(?:[A-Z]|[IVX]{{2,4}})\.")
+    inner = quotes & (segments == previous(segments, -1)) & (segments == following(segments, -1))
+    quotes &= group_total(tf.cast(inner, tf.int32), segments) == 0
+    return cuts._replace(layout=layout | quotes | tf.gather(labels, segments))
+
+
+def _ends_a_segment(around: tf.Tensor) -> tf.Tensor:
     in_a_name = matches(around, _IN_A_NAME) & ~matches(around, _BEFORE_OPENER)
     ends = matches(around, _AFTER_STOP) & ~matches(around, _GOES_ON) & ~in_a_name
-    layout = tf.tensor_scatter_nd_update(
-        tokens.kind == Kind.BREAK, spaces[:, None], ends | matches(around, _LAYOUT)
+    return ends | matches(around, _LAYOUT)
+
+
+def _unwrapped(tokens: Tokens) -> Tokens:
+    """The tokens, with each line break inside a sentence as a space.
+
+    The next line must look as if it goes on. The lines must then show two of three signs: they
+    begin with a capital, they end with a stop, and this one is full or ends in a word like "the".
+    """
+    typed, kind, _ = tokens
+    is_break = matches(typed, _ONE_BREAK)
+    as_spaces, breaks = (
+        tokens._replace(kind=tf.where(is_break, int(Kind.SPACE), kind)),
+        places(is_break),
     )
-    after_stop = previous(matches(tokens.typed, FULL_STOP), False)
-    return Cuts(layout, after_stop)
+    around = _surroundings(as_spaces, breaks)
+    sizes = tf.strings.length(typed, unit="UTF8_CHAR")
+    width = tf.gather(previous(group_total(sizes, running_count(kind == Kind.BREAK)), 0), breaks)
+    full = (width >= _FULL_LINE) | matches(around, rf"{_WORD_START}(?:{_DANGLING}) *\t.*")
+    lower = matches(around, r".*\t *\p{Ll}.*")
+    goes_on = (lower | (full & ~matches(around, _BEFORE_OPENER))) & ~_ends_a_segment(around)
+    goes_on &= ~matches(around, rf".*[:;|{{}}] *\t.*|.*\t *(?:{_BULLET}|{_SECTION}|\|) .*")
+
+    def with_spaces(chosen: tf.Tensor) -> Tokens:
+        kinds = tf.where(chosen, int(Kind.SPACE), int(Kind.BREAK))
+        return tokens._replace(kind=tf.tensor_scatter_nd_update(kind, breaks[:, None], kinds))
+
+    segments = sentence_cuts(with_spaces(goes_on)).segments()
+    texts = join_by(tf.where(is_kind(kind, *MARKS), "", typed), segments, tf.size(typed))
+    begins, ends = (
+        tf.gather(matches(texts, pattern), tf.gather(segments, breaks))
+        for pattern in (r"\PL*\p{Lu}.*", f".*{_STOP}")
+    )
+    return with_spaces(goes_on & ((ends & (begins | full)) | (begins & full & lower)))
 
 
 def _surroundings(tokens: Tokens, spaces: tf.Tensor) -> tf.Tensor:

@@ -46,15 +46,47 @@ def total_before(values: tf.Tensor, groups: tf.Tensor) -> tf.Tensor:
 def occurrence(keys: tf.Tensor) -> tf.Tensor:
     """At each place, how many earlier places hold the same key."""
     ids = tf.unique(keys).idx
-    order = tf.math.top_k(-ids, tf.size(ids)).indices  # a stable sort
+    order = _sorting(ids)
     counts = total_before(tf.ones_like(ids), tf.gather(ids, order))
     return tf.gather(counts, tf.math.invert_permutation(order))
 
 
+def partners(
+    keys: tf.Tensor, opens: tf.Tensor, closes: tf.Tensor, nests: tf.Tensor | bool = True
+) -> tf.Tensor:
+    """Where each bracket that `opens` is closed by one of its key, or -1.
+
+    One that does not nest opens nothing while another of its key is open.
+    """
+    chosen = places(opens | closes)
+    ids = tf.unique(tf.gather(keys, chosen)).idx
+    chosen, ids = (tf.gather(x, _sorting(ids)) for x in (chosen, ids))
+    flat, opens = (tf.gather(x, chosen) for x in (opens & tf.logical_not(nests), opens))
+    counted = places(~(flat & previous(opens, False) & (ids == previous(ids, -1))))
+    chosen, ids, opens = (tf.gather(x, counted) for x in (chosen, ids, opens))
+
+    # Among the brackets of one depth, a pair stands side by side.
+    depth = running_count(opens) - running_count(~opens) + tf.cast(~opens, tf.int32)
+    chosen, ids, opens, depth = (tf.gather(x, _sorting(depth)) for x in (chosen, ids, opens, depth))
+    paired = opens & ~following(opens, True) & (ids == following(ids, -1))
+    found = tf.where(paired & (depth == following(depth, 0)), following(chosen, -1), -1)
+    return tf.scatter_nd(chosen[:, None], found + 1, tf.shape(keys)) - 1
+
+
+def _sorting(values: tf.Tensor) -> tf.Tensor:
+    """The order that sorts them, and leaves equal ones as they stand."""
+    return tf.math.top_k(-values, tf.size(values)).indices
+
+
 def among(keys: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
     """Whether each key is one of `others`."""
-    ids = tf.unique(tf.concat([others, keys], 0)).idx  # numbered as they first occur
-    return ids[tf.size(others) :] <= tf.reduce_max(ids[: tf.size(others)])
+    return counts_in(keys, others) > 0
+
+
+def counts_in(keys: tf.Tensor, others: tf.Tensor) -> tf.Tensor:
+    """How often each key occurs in `others`."""
+    ids, size = tf.unique(tf.concat([others, keys], 0)).idx, tf.size(others)
+    return tf.gather(count_by(ids[:size] >= 0, ids[:size], tf.size(ids)), ids[size:])
 
 
 def join_by(strings: tf.Tensor, groups: tf.Tensor, size: tf.Tensor) -> tf.Tensor:

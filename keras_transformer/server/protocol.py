@@ -167,7 +167,7 @@ def _column(values: list[Any]) -> list[Any]:
     padding = _PADDING[values[0].dtype.kind]
     rows = [[_plain(value) for value in row] for row in values]
     if values[0].dtype.kind == "i":  # alignments, padded to the longest sentence of their batch
-        rows = [[word for word in row if word != padding] for row in rows]
+        rows = [row[: len(np.trim_zeros(np.array(row) != padding, "b"))] for row in rows]
     width = max(map(len, rows))
     return [row + [padding] * (width - len(row)) for row in rows]
 

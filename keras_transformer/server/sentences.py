@@ -18,6 +18,7 @@ class Sentence(BaseModel):
 
     start: int
     end: int
+    text: str  # what to send for it: the same, but on one line if it was wrapped
 
 
 class Split(BaseModel):
@@ -28,11 +29,11 @@ class Split(BaseModel):
 def split(text: str, prose: bool) -> Split:
     """A model for another task than prose takes the whole text as one sentence."""
     if not prose:
-        whole = [Sentence(start=0, end=len(text))]
+        whole = [Sentence(start=0, end=len(text), text=text)]
         return Split(language_token="", sentences=whole if text.strip() else [])
     token = found[0] if (found := re.match(LANGUAGE_TOKEN, text)) else ""
     (layout,), end, sentences = lay_out([text[len(token) :]]), len(token), []
-    for gap, sentence in zip(layout.gaps, layout.sentences, strict=False):
-        start, end = end + len(gap), end + len(gap) + len(sentence)
-        sentences.append(Sentence(start=start, end=end))
+    for gap, sentence, length in zip(layout.gaps, layout.sentences, layout.lengths, strict=False):
+        start, end = end + len(gap), end + len(gap) + length
+        sentences.append(Sentence(start=start, end=end, text=sentence))
     return Split(language_token=token, sentences=sentences)

@@ -7,30 +7,29 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
-import tensorflow as tf
-
 from keras_transformer.errors import InputError
 from keras_transformer.prose.lexer import (
+    LONGEST_TERM,
     NO_TERM,
     TERM_END,
     TERM_SEPARATOR,
     TERM_START,
     UNSPACED,
     Kind,
-    lex,
 )
+from keras_transformer.prose.sentences import cut_sentences
 from keras_transformer.translation.glossary_files import read_terms
 from keras_transformer.translation.plans import chunks
 
 _NOT_IN_A_TERM = re.compile(f"[{TERM_START}-{TERM_END}\0\t-\r\x85\u2028\u2029\ud800-\udfff]")
 _UNIT = re.compile(f"[{UNSPACED}'’]|[^{UNSPACED}'’]+")  # the parts of a word that a term may be
 _OPENING = re.compile(rf"[^\W\d_{UNSPACED}]+|.")
-_lex = tf.function(lex, input_signature=[tf.TensorSpec([None], tf.string)], autograph=False)
 
 
 class _Unit(NamedTuple):
-    text: str
-    searchable: bool  # tags and line breaks end a term
+    typed: str
+    text: str  # the same, but a space where a sentence is wrapped
+    searchable: bool  # tags and other line breaks end a term
     joins: bool  # whether it and a neighbour of its kind are one word, as "A" and "380" are
 
 
@@ -38,7 +37,7 @@ class Glossary:
     """Source terms, and the translation that each must get.
 
     A term is found as whole words, in any letter case, outside tags, placeholders and addresses.
-    Where two overlap, the longer wins.
+    One in capitals, such as "IT", is found only in capitals. Where two overlap, the longer wins.
     """
 
     def __init__(self, terms: Mapping[str, str]) -> None:
@@ -77,11 +76,11 @@ class Glossary:
         return [self._mark(units) for units in _units(texts)]
 
     def _mark(self, units: list[_Unit]) -> str:
-        parts = [unit.text for unit in units]
+        parts = [unit.typed for unit in units]
         taken = [False] * len(units)
         for _, start, end, entries in sorted(self._matches(units), key=lambda match: -match[0]):
             if not any(taken[start:end]):
-                source = "".join(parts[start:end])
+                source = "".join(unit.text for unit in units[start:end])
                 first = next(iter(entries.values()))
                 target = entries.get(source) or entries.get(source.lower(), first)
                 marked = TERM_START + source + TERM_SEPARATOR + target + TERM_END
@@ -99,7 +98,10 @@ class Glossary:
             while end < len(units) and units[end].searchable and len(key) < longest:
                 key, end = key + folded[end], end + 1
                 if key in self._entries and not inside[end]:
-                    yield len(key), start, end, self._entries[key]
+                    shouts = "".join(unit.text for unit in units[start:end]).isupper()
+                    fitting = {k: v for k, v in self._entries[key].items() if shouts >= k.isupper()}
+                    if fitting:
+                        yield len(key), start, end, fitting
 
 
 def escape(text: str) -> str:
@@ -114,7 +116,7 @@ def unescape(text: str) -> str:
 def _units(texts: Sequence[str]) -> Iterator[list[_Unit]]:
     searchable = {Kind.WORD, Kind.NUMBER, Kind.SYMBOL, Kind.SPACE, Kind.PINNED}
     for chunk in chunks(texts):
-        tokens = zip(*(values.numpy().tolist() for values in _lex(chunk)), strict=True)
+        tokens = zip(*(values.numpy().tolist() for values in cut_sentences(chunk)[0]), strict=True)
         for _, own in itertools.groupby(tokens, lambda token: token[2]):
             units = []
             for typed, kind, _ in own:
@@ -123,7 +125,8 @@ def _units(texts: Sequence[str]) -> Iterator[list[_Unit]]:
                     joins = kind in (Kind.WORD, Kind.NUMBER) and not re.match(
                         f"[{UNSPACED}'’]", part
                     )
-                    units.append(_Unit(part, kind in searchable, joins or part == "_"))
+                    read = " " if kind == Kind.SPACE and "\n" in part else part
+                    units.append(_Unit(part, read, kind in searchable, joins or part == "_"))
             yield units
 
 
@@ -133,6 +136,8 @@ def _checked(entry: tuple[object, object], side: object) -> str:
             f"The glossary's entry {entry!r:.80} must be a term and its translation: two strings, "
             "neither blank, each on one line."
         )
+    if len(side) > LONGEST_TERM:
+        raise InputError(f"The glossary's entry {entry!r:.80} is over {LONGEST_TERM} characters.")
     return " ".join(side.split())
 
 

@@ -27,10 +27,11 @@ class Plan(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """A text is `gaps[0] + sentences[0] + gaps[1] + ... + gaps[-1]`."""
+    """A text is `gaps[0] + sentences[0] + gaps[1] + ... + gaps[-1]`, but for wrapped lines."""
 
-    sentences: list[str]
+    sentences: list[str]  # each on one line, since alone it might not look wrapped
     gaps: list[str]
+    lengths: Sequence[int] = ()  # of the sentences as they were typed
 
     def join(self, translations: Sequence[bytes]) -> bytes:
         parts = [self.gaps[0]]
@@ -102,18 +103,18 @@ def _alternatives(layout: Layout, results: list[Row], n: int) -> Row:
 def lay_out(texts: Sequence[str]) -> Iterator[Layout]:
     """Split texts with the graph's own splitter."""
     for chunk in chunks(texts):
-        parts, is_sentence, rows = (x.numpy().tolist() for x in split_for_any_model(chunk))
-        segments = zip(rows, is_sentence, map(bytes.decode, parts), strict=True)
-        for _, own in itertools.groupby(segments, lambda segment: segment[0]):
-            sentences: list[str] = []
+        segments = zip(*(x.numpy().tolist() for x in split_for_any_model(chunk)), strict=True)
+        for _, own in itertools.groupby(segments, lambda segment: segment[2]):
+            sentences, lengths = [], []
             gaps: list[list[str]] = [[]]
-            for _, translated, part in own:
-                if translated:
-                    sentences.append(part)
+            for typed, is_sentence, _, unwrapped in own:
+                if is_sentence:
+                    sentences.append(unwrapped.decode())
+                    lengths.append(len(typed.decode()))
                     gaps.append([])
                 else:
-                    gaps[-1].append(part)
-            yield Layout(sentences, list(map("".join, gaps)))
+                    gaps[-1].append(typed.decode())
+            yield Layout(sentences, list(map("".join, gaps)), lengths)
 
 
 def chunks(texts: Sequence[str]) -> Iterator[np.ndarray]:

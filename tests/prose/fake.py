@@ -13,7 +13,7 @@ from keras_transformer.prose.handling import Prose
 
 LENGTHS = Lengths(usual=40, longest=120)
 # Every character is a piece. There are no curly quotes, braces, "€" or "ö".
-ALPHABET = string.ascii_letters + string.digits + ".,;:!?'\"()-/<>%&é" + "犬猫走る寝。，"
+ALPHABET = string.ascii_letters + string.digits + ".,;:!?'\"()-/<>%&$_é" + "犬猫走る寝。，"
 
 
 class Fake:

@@ -36,10 +36,63 @@ def term(source, target):
         ("1. Open\n2. Close", "1. [Open]\n2. [Close]"),
         ("<li>One</li><li>Two</li>", "<li>[One]</li><li>[Two]</li>"),
         ("犬走る。猫寝る。", "[犬走る。] [猫寝る。]"),
+        ("A. A dog.\nII. A cat.", "A. [A dog.]\nII. [A cat.]"),
+        ("- [x] A dog.[a] A cat.† A fox.", "- [x] [A dog.][a] [A cat.]† [A fox.]"),
+        ("I don`t and can`t.", "[I don't and can't.]"),
+        ("[the guide]: https://example.com/a", "[the guide]: https://example.com/a"),
+        ("So sad :(", "[So sad :(]"),
+        (
+            "c) One\n(iv) Two\n4.3 A girl\n4.3 million",
+            "c) [One]\n(iv) [Two]\n4.3 [A girl]\n[4.3 million]",
+        ),
+        (
+            '"One. Two." (Three.) "Why?" she asked.',
+            '"[One.] [Two.]" ([Three.]) ["Why?" she asked.]',
+        ),
+        ("One.[12] Two.¹ Three.<sup>4</sup>", "[One.][12] [Two.]¹ [Three.]<sup>4</sup>"),
+        ("One\n```sh\nmake it\n\nrun\n```\nTwo", "[One]\n```sh\nmake it\n\nrun\n```\n[Two]"),
+        (
+            '<p translate="no">A <p>b</p> c</p><p>D</p>',
+            '<p translate="no">A <p>b</p> c</p><p>[D]</p>',
+        ),
     ],
 )
 def test_each_sentence_is_translated_and_the_layout_stays(translate, text, expected):
     assert translate(text, bracketed) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "read"),
+    [
+        ("The committee will not\napprove the plan.", ["The committee will not approve the plan."]),
+        ("<p>It will not\r\n  approve it</p>", ["It will not approve it"]),
+        ("Yes. " * 10 + "He met\nJohn there.", [*["Yes."] * 10, "He met John there."]),
+        ("apples\nred onions\nand pears.", ["apples", "red onions", "and pears."]),
+        ("Things to buy\napples\npears", ["Things to buy", "apples", "pears"]),
+        ("Dear John,\nThanks a lot.", ["Dear John,", "Thanks a lot."]),
+        ("Sort by\nGroup by", ["Sort by", "Group by"]),
+        ("Buy these:\napples and\n- pears.", ["Buy these:", "apples and", "pears."]),
+        ("> It will not\n> approve.\n>\n> Bye", ["It will not approve.", "Bye"]),
+        ("It will not\n\napprove.", ["It will not", "approve."]),
+    ],
+)
+def test_a_wrapped_sentence_is_one_and_a_list_stays_a_list(translate, text, read):
+    assert translate.read(text) == read
+    (layout,) = lay_out([text])
+    assert layout.sentences == read
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "<script>if (n<scriptList.length) go();</script>",
+        '<script>write("<script src=x><\\/script>"); // one dog</script>',
+        "<STYLE media=x>p > a { color: red }</STYLE>",
+        "```\nnever closed\nby any fence",
+    ],
+)
+def test_code_is_copied(translate, text):
+    assert translate(text, bracketed) == text
 
 
 @pytest.mark.parametrize(
@@ -56,7 +109,7 @@ def test_a_text_with_nothing_to_read_is_copied_without_a_search(translate, text)
         ("A\xa0dog\u2009runs in\u200bside.", "A dog runs inside."),
         ("A ﬁne ｄｏｇ in a cafe\u0301.", "A fine dog in a café."),
         ("A girl 😀 eats an apple 🍏.", "A girl eats an apple."),
-        ("A dog costs 5 € today.", "A dog costs 5 today."),
+        ("A dog costs 5 € today.", "A dog costs X1 today."),
         ("Click <b>Save <i>now</i></b>.", "Click Save now."),
         ("Pick <b>File</b><b>Open</b> to <b>un</b><i>do</i>.", "Pick File Open to undo."),
         ("Hello, {name} and %s!", "Hello, X1 and X2!"),
@@ -73,6 +126,9 @@ SPANS = [
     *("{name}", "{0:>5}", "{{user.name}}", "${HOME}", "$HOME", "%{count}"),
     *("https://example.com/a_(b)?x=1&lang=en", "www.example.org/é", "jo.doe+x@example.co.uk"),
     *("<code>rm -rf <i>it</i></code>", "`ls -l`", "&amp;", "&#169;", "X2"),
+    *("`open('file')`", "`a < b`", "``a ` b``", '<b translate="no">a <b>red</b> dog</b>'),
+    *("~/docs/red_house.txt", "/usr/bin", "../a", "src/main.c", "C:\\Users\\jo", "red_house"),
+    *("v2.4.1", "1.0.0-beta", "example.org", "example.de:80/a?b=c", "config.json"),
     *("🎉", "👩‍👩‍👧", "🇩🇪", "1️⃣", "²", "½", "…", "€", "Köln", "x" * 500),
 ]
 
@@ -93,16 +149,79 @@ def test_spans_follow_their_stand_ins_and_positional_ones_are_asked_for_in_order
 
 
 @pytest.mark.parametrize(
-    ("answer", "expected"),
+    "path", [r"C:\Program Files\My App\run.exe", r"\\server\share", ".env", "localhost:8080"]
+)
+def test_a_path_is_one_span(translate, path):
+    assert translate.read(f"Open {path} now.") == ["Open X1 now."]
+
+
+def test_a_links_name_is_not_read(translate):
+    assert translate.read("Read [the book][guide] now.") == ["Read the book now."]
+
+
+@pytest.mark.parametrize("text", ["he/she/it and/or km/h", "well...maybe i.e. at 5 a.m.", "_a b_"])
+def test_prose_is_not_taken_for_a_path(translate, text):
+    assert "X1" not in "".join(translate.read(text))
+
+
+@pytest.mark.parametrize(
+    ("number", "right", "wrong"),
     [
-        ("Es sind 4.471,5.", "Es sind 4.471,5."),
-        ("Es sind 4471,5.", "Es sind 4471,5."),
-        ("Es sind viele.", "Es sind viele 4,471.5."),
+        ("1.25", ["1,25", "1.25"], ["125", "12,5", "1,25,0"]),
+        ("1.250", ["1,250"], ["1250", "1 250"]),
+        ("12,345.67", ["12.345,67", "12 345,67", "12345,67"], ["12,345,67", "1234567"]),
+        ("4471", ["4.471"], ["4,471", "447", "-4471", "ein4471", "4471Autos"]),
+        ("-120", ["-120", "−120"], ["120"]),
+        ("2024-11-05", ["2024–11–05"], ["2024-1111", "2024 11 05"]),
+        ("18:40", ["18:40"], ["1840", "18,40"]),
+        ("3/4", ["3/4"], ["34", "3-4", "drei"]),
+        ("1.5-2.5", ["1,5-2,5"], ["15-25"]),
+        ("$30", ["30 $", "30 US-Dollar", "$ 30"], ["30", "30 Euro"]),
+        ("$5 million", ["5 Millionen Dollar"], ["5 Millionen"]),
+        ("3", ["drei", "Dritten"], ["vier", "dreizehn", "13"]),
+        ("13", ["13"], ["dreizehn"]),
+        ("1", ["eins"], ["ein"]),
+        ("7:30 pm", ["7:30 PM", "19.30 Uhr", "7:30 Uhr abends"], ["7:30", "18:30"]),
+        ("3 p.m.", ["15 Uhr", "15:00"], ["3 Uhr"]),
+        ("12:30 am", ["0:30"], ["12:30 Uhr"]),
+        ("9am-5pm", [], ["9am 5pm", "9-5"]),
+        ("$5-$10", ["$5-$10"], ["$5 $10"]),
+        ("-10–-5", ["-10–-5"], ["-10-5"]),
+        ("20 EUR", ["20 Euro", "20 EUR", "€20"], ["20UR"]),
     ],
 )
-def test_a_long_number_keeps_its_digits_with_any_separators(translate, answer, expected):
-    assert translate("All 12 are 4,471.5.", lambda _: answer) == expected
-    assert translate.phrases == [["4,471.5"]]
+def test_a_number_is_pinned_only_where_its_value_is_lost(translate, number, right, wrong):
+    for written in right + wrong:
+
+        def rewrite(source, written=written):
+            return source if "X1" in source else f"Es sind {written} da."
+
+        text = f"We saw {number} there."
+        assert translate(text, rewrite) == (f"Es sind {written} da." if written in right else text)
+
+
+def test_only_the_sentence_that_lost_a_number_is_searched_again(translate):
+    answers = {"A 1990s car at 25.": "Ein Auto mit 25.", "A X1 car at 25.": "Ein X1 Auto."}
+    answers |= {"A X1 car at X2.": "Ein X1 Auto mit X2.", "Yes 40.": "Ja 40."}
+    assert translate("Yes 40. A 1990s car at 25.", answers.get) == "Ja 40. Ein 1990s Auto mit 25."
+    assert translate.sources == ["A X1 car at X2."]
+
+
+def test_an_alternative_that_loses_a_number_is_left_out(translate):
+    found = translate.all(["Add 25."], lambda _: [("25 dazu.", -1.0), ("2 dazu.", -2.0)])
+    assert found.score.tolist() == [[-1, -math.inf]]
+
+
+def test_spans_that_are_put_back_keep_their_order_and_their_space(translate):
+    assert translate("{user}, two men.", lambda _: "Zwei Leute.") == "{user} Zwei Leute."
+    spans = ["{a%d}" % i for i in range(12)]  # noqa: UP031
+    for gap in ("", " ", ", "):
+        result = translate(f"See {gap.join(spans)}.", lambda _: "Sieh her.")
+        assert re.findall("{.*?}", result) == spans and result.endswith(".")
+    assert re.findall("%.", translate("one %s two %d three", lambda _: "three two one")) == [
+        "%s",
+        "%d",
+    ]
 
 
 def test_capitals_come_back_but_spans_keep_their_case(translate):
@@ -120,6 +239,8 @@ def test_capitals_come_back_but_spans_keep_their_case(translate):
         ("<b>one</b> two <b>three</b>", "<b>three</b> two <b>one</b>"),
         ("<b>one two. Three</b> four.", "<b>two one. four Three</b>."),
         ("go <b>One</b><i>Two</i>", "<i>Two</i> <b>One</b> go"),
+        ("one [two three](a b.md) four", "four [three two](a b.md) one"),
+        ('one <a onclick="return n<3">two</a>', '<a onclick="return n<3">two</a> one'),
         ("one two 🎉", "two one 🎉"),
         ("one costs 5 € today", "today 5 € costs one"),
     ],
@@ -183,10 +304,13 @@ def test_splitting_before_the_graph_changes_nothing(translate):
     assert layout.join(parts).decode() == translate(text, backwards)
 
 
-def test_a_term_is_read_as_typed_and_its_translation_is_required(translate):
+def test_a_term_that_the_model_does_not_choose_is_read_in_place_of_its_word(translate):
     text = f"The {term('trade', 'Handel')} grows."
     assert translate(text, lambda _: "Der Handel wachst.") == "Der Handel wachst."
-    assert translate.sources == ["The trade grows."] and translate.phrases == [["Handel"]]
+    assert translate.sources == ["The trade grows."]
+    answers = {"The trade grows.": "Der Markt wachst.", "The Handel grows.": "Es wachst. Handel"}
+    assert translate(text, answers.get) == "Es wachst Handel."
+    assert translate.phrases == [["Handel"]]
     assert "Handel " in translate(text, lambda _: "Der Markt wachst.")
     assert translate(f"The {term('oil', 'Öl')} flows.") == "The Öl flows."  # it has no "Ö"
     assert translate(term("Trade", "Handel"), bracketed) == "Handel"
@@ -248,7 +372,8 @@ def test_no_mix_of_sentences_spans_and_layout_loses_anything(translate, text, re
     for span in PINNED:
         doubled = span == "4471" and result.count(span) > text.count(span)
         assert doubled or result.count(span) == text.count(span)
-    assert re.findall("[\n\t]", result) == re.findall("[\n\t]", text)
+    (layout,) = lay_out([text])  # a wrapped sentence comes back on one line
+    assert re.findall("[\n\t]", result) == re.findall("[\n\t]", "".join(layout.gaps))
     assert nesting(result) == nesting(text)
     if rewrite in (str, backwards):
         assert Counter(re.findall(r"\w+", result)) == Counter(re.findall(r"\w+", text))
@@ -259,5 +384,6 @@ def test_no_mix_of_sentences_spans_and_layout_loses_anything(translate, text, re
 def test_any_text_keeps_its_line_breaks_and_its_plain_letters(translate, text):
     text = text.encode(errors="replace").decode()
     result = translate(text)
-    assert result.count("\n") == text.count("\n")
+    (layout,) = lay_out([text])
+    assert result.count("\n") == "".join(layout.gaps + layout.sentences).count("\n")
     assert not Counter(re.findall("[ab]", text)) - Counter(result)

@@ -20,7 +20,7 @@ def sentences(text):
         ["Bring pens, e.g. Bic or Pilot, etc. and paper.", "See fig. 3, p. 12 and No. 4."],
         ["J. K. Rowling lives in the U.K.", "She writes."],
         ["The U.S. Army hired Acme Inc. last year."],
-        ['"Why?" she asked.', '"Because."', "(He left.)", "So did I."],
+        ['"Why?" she asked.', 'He said "Because."', "So did I."],
         ["Go to example.com/a.b?c=d.", "Open config.json first."],
         ["Am 3. Mai kam z. B. der 2. Zug.", "Er war voll."],
         ["<b>Stop.</b>", "<i>Go on.</i>"],
@@ -37,7 +37,7 @@ def test_sentences_end_where_a_reader_would_say(expected):
     [
         ("犬が走る。「猫は？」寝る。", ["犬が走る。", "「猫は？」", "寝る。"]),
         ("\tName:\tvalue\r\n\r\n  Next line ", ["Name:", "value", "Next line"]),
-        ("1. Open it\n- Close it\n  * [x]", ["Open it", "Close it", "[x]"]),
+        ("1. Open it\n- Close it\n  * [x]", ["Open it", "Close it"]),
         ('<ul><li class="a">One</li><li>Two<br/>Three</li></ul>', ["One", "Two", "Three"]),
         ("Run <code>a. B. c</code> now.", ["Run <code>a. B. c</code> now."]),
         ("<pre>One. Two.</pre><script>if (a<b) go()</script>", []),

@@ -243,3 +243,16 @@ def test_a_new_version_is_taken_up_and_sigterm_finishes_the_work(demo_run, tmp_p
             process.terminate()
             assert answer.result().json()["outputs"]["translation"] == [unseen[0].target] * 200
         assert process.wait() == 0
+
+
+def test_a_term_of_thousands_of_words_is_refused_before_any_search(client):
+    text = "the \ufff9dog\ufffa" + "hundo " * 3000 + "\ufffb"
+    response = client.post(PREDICT, json={"instances": [text]})
+    assert response.status_code == 400 and "500 characters" in response.json()["error"]
+
+
+def test_a_word_with_no_link_keeps_its_place_in_an_alignment(client):
+    instances = [{"source": "the 🎉 dog", "target": "la 🎉 hundo"}]
+    response = client.post(PREDICT, json={"signature_name": "align", "instances": instances})
+    ((first, emoji, last),) = response.json()["predictions"]
+    assert emoji == -1 and {first, last} <= {0, 2}

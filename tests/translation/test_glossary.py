@@ -30,8 +30,9 @@ def _seed():
         ("a trade\xa0union", "a [trade\xa0union=Gewerkschaft]"),
         ("trade union rule book", "[trade=Handel] [union rule book=Satzung]"),
         ("trade\nunion", "[trade=Handel]\nunion"),
+        ("The trade\nunion meets.", "The [trade union=Gewerkschaft] meets."),
         ("Turkey eats turkey", "[Turkey=Türkei] eats [turkey=Truthahn]"),
-        ("c++ in a cafe\u0301", "[c++=C++] in a [cafe\u0301=Café]"),
+        ("C++ in a cafe\u0301", "[C++=C++] in a [cafe\u0301=Café]"),
         ("小犬走る", "小[犬=Hund]走る"),
         ('<a id="trade">{trade} x.org/trade</a>', '<a id="trade">{trade} x.org/trade</a>'),
     ],
@@ -60,7 +61,7 @@ def test_entries_that_are_no_terms_are_refused(terms):
 def test_a_term_is_written_and_other_sentences_do_not_change(translator, unseen):
     texts = ["the dog sees a bird", "a cat helps the fox"]
     plain = translator.translate(texts)
-    found = translator.translate(texts, glossary={"DOG": "lupo"})
+    found = translator.translate(texts, glossary={"Dog": "lupo"})
     assert "lupo" in found[0].split() and "lupo" not in plain[0] and found[1] == plain[1]
     for each in translator.alternatives(texts[:1], glossary={"dog": "lupo"})[0]:
         assert "lupo" in each.text.split()
@@ -69,3 +70,13 @@ def test_a_term_is_written_and_other_sentences_do_not_change(translator, unseen)
 def test_a_users_own_text_never_acts_as_a_mark(translator):
     (found,) = translator.translate([f"the {TERM_START}dog{TERM_SEPARATOR}bird{TERM_END} sees"])
     assert [found.count(mark) for mark in (TERM_START, TERM_SEPARATOR, TERM_END)] == [1, 1, 1]
+
+
+def test_a_term_in_capitals_is_found_only_in_capitals():
+    (marked,) = Glossary({"IT": "EDV"}).mark(["It is what IT does, isn't it?"])
+    assert marked.translate(BRACKETS) == "It is what [IT=EDV] does, isn't it?"
+
+
+def test_a_term_of_thousands_of_words_is_refused():
+    with pytest.raises(InputError, match="over 500 characters"):
+        Glossary({"dog": "Hund " * 3000})

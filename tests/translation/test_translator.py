@@ -105,11 +105,8 @@ def test_alignments_follow_the_reordering(translator, unseen, sources):
 
 
 def test_alignments_count_words_as_python_does(translator):
-    (links,) = translator.align(["  🐕\xa0xyzzy "], ["a\u3000b\tc"])
-    assert [target for _, target in links] == [0, 1, 2] and {source for source, _ in links} <= {
-        0,
-        1,
-    }
+    (links,) = translator.align(["  🐕\xa0dog "], ["la\u3000hundo\u2009vidas"])
+    assert links == [(1, 0), (1, 1), (1, 2)]
     assert translator.align(["", "dog"], ["hundo", ""]) == [[], []]
 
 
