@@ -13,11 +13,19 @@ from keras_transformer.data import multi30k
 RELEASED = {"vocabulary_size": 8000, "warmup_steps": 200, "weight_decay": 0.6}
 # So many updates with the whole softmax take as long as the default's 8 epochs of Multi30k.
 WHOLE_SOFTMAX = {"softmax_size": "none", "max_steps": 1300}
+AUGMENTED = {"augment": True, "max_steps": 1712}  # as many updates as those 8 epochs have
 SEEDS, FEW_PAIRS = range(3), 5000
 
 
 def softmax(data):
-    choices = {"multi30k": {}, "multi30k-whole-softmax": WHOLE_SOFTMAX}
+    return with_each_seed(data, {"multi30k": {}, "multi30k-whole-softmax": WHOLE_SOFTMAX})
+
+
+def augment(data):
+    return with_each_seed(data, {"multi30k": {}, "multi30k-augmented": AUGMENTED})
+
+
+def with_each_seed(data, choices):
     return {
         f"{name}-{seed}": training(f"{name}-{seed}", multi30k_flags(data), seed=seed, **settings)
         for seed in SEEDS
@@ -65,14 +73,14 @@ def report(runs):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("figure", choices=["softmax", "few-pairs", "messages"])
+    parser.add_argument("figure", choices=["softmax", "augment", "few-pairs", "messages"])
     parser.add_argument("--data-dir", type=Path, help="Multi30k's")
     parser.add_argument("--messages", default="messages.jsonl", help="See docs/pretrained.md.")
     given = parser.parse_args()
     if given.figure == "messages":
         jobs = against_the_release("messages", ["--pairs", given.messages, "--languages", "en,de"])
     else:
-        jobs = {"softmax": softmax, "few-pairs": few_pairs}[given.figure](
+        jobs = {"softmax": softmax, "augment": augment, "few-pairs": few_pairs}[given.figure](
             given.data_dir or multi30k.download()
         )
     report(on_one_core_each(jobs))

@@ -44,7 +44,8 @@ def train(
         Path | None, typer.Option(metavar="FILE", help="TOML with the keys of --set.")
     ] = None,
     init_from: Annotated[
-        Path | None, typer.Option(metavar="MODEL", help="A run folder to fine-tune.")
+        Path | None,
+        typer.Option(metavar="MODEL", help="A run folder or a SavedModel to fine-tune."),
     ] = None,
     prose: Annotated[
         bool | None,

@@ -1,8 +1,8 @@
 """Turns what an older format of a run stored into today's, as it is read.
 
 Format 1 kept variables in the order of their creation, had no digests of its tokenizers, and did
-not record its preset. Format 2 had no setting `prose`, and took a model for prose unless something
-spoke against it. Reading changes no file: a run that goes on writes today's format.
+not record its preset. Format 2 had no `prose` or `augment`, and took a model for prose unless
+something spoke against it. Reading changes no file: a run that goes on writes today's format.
 """
 
 import hashlib
@@ -39,7 +39,8 @@ _SEED = "seed_generator_state"
 
 def upgrade_config(stored: dict[str, Any], folder: Path) -> dict[str, Any]:
     if stored["format_version"] == 2:
-        added = {"settings": {"prose": None} | stored["settings"]} if "settings" in stored else {}
+        new = {"prose": None, "augment": False}
+        added = {"settings": new | stored["settings"]} if "settings" in stored else {}
         return stored | added | {"format_version": FORMAT_VERSION}
     if stored["format_version"] != 1:
         return stored

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.data.word_alignment import enough_of, learn_translations
 from keras_transformer.generation.candidates import BLOCK
 
 _PER_SOURCE_PIECE = 30
 _COMMONEST = 500
-_MAX_LINKS = 8_000_000  # source and target tokens that meet in a pair; this bounds the memory
 
 
 class Lexicon(NamedTuple):
@@ -21,31 +21,10 @@ class Lexicon(NamedTuple):
 def learn_lexicon(
     pairs: Iterable[tuple[np.ndarray, np.ndarray]], sizes: tuple[int, int]
 ) -> Lexicon:
-    """Rank target ids for each source id by IBM Model 1 (Brown et al. 1993).
-
-    Plain co-occurrence would rank "a" and "the" first for every word. Here the source tokens of a
-    pair compete to explain each target token, so a piece keeps what is particular to it.
-    """
-    links, owners, targets, total = [], [], [], 0
-    for source, target in pairs:
-        links.append(np.add.outer(target, source.astype(np.int64) * sizes[1]).ravel())
-        targets.append(target)
-        owners.append(np.full(len(target), len(source)))
-        if (total := total + len(links[-1])) > _MAX_LINKS:
-            break
-    entries, entry = np.unique(np.concatenate(links), return_inverse=True)
-    source_id, target_id = np.divmod(entries, sizes[1])
-    rivals = np.concatenate(owners)  # each target token's links lie together, and are this many
-    starts = rivals.cumsum() - rivals
-
-    probability = np.ones(len(entries))  # of the target id, given the source id
-    for _ in range(4):
-        share = probability[entry]
-        share /= np.repeat(np.add.reduceat(share, starts), rivals)
-        counts = np.bincount(entry, share)
-        probability = counts / np.bincount(source_id, counts)[source_id]
-
-    frequency = np.bincount(np.concatenate(targets), minlength=sizes[1])
+    """Rank the target ids for each source id, by how likely they are to translate it."""
+    pairs = enough_of(pairs)
+    source_id, target_id, probability, _ = learn_translations(pairs)
+    frequency = np.bincount(np.concatenate([target for _, target in pairs]), minlength=sizes[1])
     commonest = np.argsort(-frequency, kind="stable")[:_COMMONEST].astype(np.int32)
     probability[np.isin(target_id, commonest)] = 0  # those need no place here
     order = np.lexsort((-probability, source_id))

@@ -50,6 +50,7 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     deduplicate: bool = False
     drop_copies: bool = False
     drop_unequal: bool = False
+    augment: bool = False
     batch_tokens: _Tokens = 2240
     micro_batch_tokens: _Tokens | None = None
     optimizer: Literal["muon", "adam", "sgd"] = _OPTIMIZER["optimizer"]

@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.data.augmentation import added_pairs
 from keras_transformer.data.corpus import SAMPLE_PAIRS, Corpus
 from keras_transformer.data.shards import Shards
 from keras_transformer.errors import InputError
@@ -143,15 +144,19 @@ def tokenize(
 ) -> Shards:
     """The corpus as ids. This also reports what became of its pairs."""
     corpus, length_limit = split.corpus, longest_pair(recipe, model)
+    added = added_pairs(corpus.sample(), recipe.seed) if recipe.augment else []
+    pairs = itertools.chain(corpus, added)
     shards = Shards(
-        bar("Tokenising", unit="pairs", iterable=corpus),
+        bar("Tokenising", unit="pairs", total=len(corpus) + len(added), iterable=pairs),
         vocabulary.tokenizers,
         packed=model.takes_packed_batches,
         max_length=length_limit,
         folder=folder,
     )
     source, target = next(iter(corpus))
-    lines = [f"Read {corpus.read:,} pairs, and kept {shards.pairs:,} for training.", *split.report]
+    made = f", made {len(added):,} more from them" if recipe.augment else ""
+    lines = [f"Read {corpus.read:,} pairs{made}, and kept {shards.pairs:,} for training."]
+    lines += split.report
     if shards.too_long:
         lines += [f"Dropped {shards.too_long:,} longer than `max_length` ({length_limit} pieces)."]
     notice("\n  ".join([*lines, f"Example: {source!r:.200} -> {target!r:.200}"]))

@@ -22,7 +22,7 @@ from keras_transformer.runs import Run, RunFolder, Vocabulary
 from keras_transformer.runs.config import Digests
 from keras_transformer.runs.names import weights_digest
 from keras_transformer.runs.progress import Progress
-from keras_transformer.runs.settings import EXPORT_KEYS, Recipe, Settings, resolve
+from keras_transformer.runs.settings import EXPORT_KEYS, MODELS, Recipe, Settings, resolve
 from keras_transformer.support.progress import notice
 from keras_transformer.training import cleaning, preparation
 from keras_transformer.training.devices import (
@@ -37,6 +37,7 @@ from keras_transformer.training.records import Records
 from keras_transformer.training.sampled_softmax import SoftmaxSampler
 from keras_transformer.training.trainer import Trainer
 from keras_transformer.training.validation import Validation
+from keras_transformer.translation.loading import load_run
 
 
 def train(
@@ -57,7 +58,7 @@ def train(
         pairs: `(source, target)` strings, read once. `keras_transformer.data` reads files.
         validation_pairs: The same. By default, some of `pairs` are held out.
         preset: The model's shape and recipe; "tiny" by default.
-        init_from: A run folder to fine-tune. It gives the shape and the vocabulary.
+        init_from: A run folder or a SavedModel to fine-tune. It gives the shape and the vocabulary.
         settings: Changes to the preset, with the keys of docs/settings.md.
         prose: The setting of that name: whether the model translates sentences. By default it does
             if `pairs` come straight from a reader whose files name two languages, or if the model
@@ -66,7 +67,7 @@ def train(
     settings = (settings or {}) | ({} if prose is None else {"prose": prose})
     cluster, folder = find_cluster(), RunFolder(out)  # a cluster must be set up before any tensor
     parent_folder = None if init_from is None else RunFolder(init_from)
-    parent = parent_folder.load() if parent_folder else None
+    parent = _load_parent(parent_folder) if parent_folder else None
     with _plain_failures(folder), folder.locked() if cluster.is_chief else nullcontext():
         resuming = folder.is_run
         chosen = _choose_settings(folder, preset, settings, parent)
@@ -104,6 +105,16 @@ def train(
             Epochs(recipe, progress, validation, records).run(trainer, batches)
         if cluster.is_chief:
             _export(folder, progress)
+
+
+def _load_parent(folder: RunFolder) -> Run:
+    parent = load_run(folder.path)
+    if type(parent.model) not in MODELS.values():
+        raise InputError(
+            f"{folder.path} holds a {type(parent.model).__name__}, and `train` fine-tunes only a "
+            f"{' or a '.join(MODELS)}. Train it with `fit`."
+        )
+    return parent
 
 
 def _choose_settings(

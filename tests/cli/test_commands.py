@@ -56,7 +56,7 @@ def test_a_mistake_is_one_line_and_status_2(tmp_path):
         ("--dataset demo --config two", "two is not valid TOML"),
         ("--dataset demo --config latin", "TOML must be saved as UTF-8"),
         ("--dataset demo --config nested", "settings are flat"),
-        ("--dataset demo --init-from .", "not a run folder"),
+        ("--dataset demo --init-from .", "is not a model"),
         ("--dataset multi30k --data-dir .", "val.en.gz does not exist"),
     ],
 )

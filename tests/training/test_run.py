@@ -9,10 +9,11 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from keras_transformer import runs, train
+from keras_transformer import export, runs, train
 from keras_transformer.data import demo
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import saved_model
+from keras_transformer.models import LanguageModel
 from keras_transformer.runs.settings import RECIPES
 from keras_transformer.training.validation import Validation
 
@@ -179,3 +180,21 @@ def test_ctrl_c_saves_patience_stops_and_the_best_epoch_is_exported(tmp_path, mo
     train(TRAINING[:60], tmp_path, validation_pairs=validation, settings=settings)
     exported = runs.RunFolder(tmp_path).load().model.get_weights()[0]
     assert [np.array_equal(exported, epoch) for epoch in weights] == [False, True, False, False]
+
+
+@pytest.mark.slow
+def test_a_saved_model_is_fine_tuned_as_its_run_is(demo_run, tmp_path, capsys):
+    settings, parents = {"max_steps": 2, "augment": True}, [demo_run / "saved_model", demo_run]
+    train(TRAINING[:300], tmp_path / "tuned", init_from=parents[0], settings=settings)
+    assert "more from them" in capsys.readouterr().err
+    assert runs.RunFolder(tmp_path / "tuned").read_history()["val_bleu"][-1] > 80
+    train(TRAINING[:300], tmp_path / "tuned", init_from=parents[1], settings=settings)
+    assert "has finished training" in capsys.readouterr().err  # so the parent is the same
+
+
+@pytest.mark.slow
+def test_a_saved_language_model_is_not_taken_for_a_translator(tokenizer, tmp_path):
+    model = LanguageModel(tokenizer.vocabulary_size, num_layers=1, hidden_dim=8, num_heads=2)
+    export(model, tokenizer, tmp_path / "served")
+    with pytest.raises(InputError, match="holds a LanguageModel"):
+        train(TRAINING, tmp_path / "tuned", init_from=tmp_path / "served")
