@@ -11,6 +11,7 @@ import json
 import random
 import re
 import statistics
+import string
 import time
 import warnings
 from collections import Counter
@@ -21,6 +22,7 @@ from xml.etree import ElementTree
 import harness
 import sacrebleu
 import sentencex
+from caption_words import COMMONEST, SYNONYMS
 
 from keras_transformer_cli import process
 
@@ -36,6 +38,7 @@ TAG = re.compile(r"</?\w+[^<>]*>")
 BLOCKS = {"li", "ul", "p"}
 PLACEHOLDER = re.compile(r"%(?:\d+\$)?[-+#0']*[\d*]*(?:\.[\d*]+)?(?:hh|ll|[hlLjzt])?[diouxXfgscp]")
 CATALOGUES = [Path(f"/usr/share/locale/de/LC_MESSAGES/{name}.mo") for name in ("git", "coreutils")]
+WORD, ARTICLE = re.compile(r"[\w-]+"), re.compile(r"ein(e[mnrs]?)?|d(er|ie|as|e[mns])")
 UNKNOWN = "⁇"
 TURN = 192  # sentences
 
@@ -184,6 +187,51 @@ def captions():
     harness.report("One caption, CPU ms", samples, "Whole texts", digits=1, BLEU=scores)
 
 
+def synonyms():
+    """For the shipped model: the validation captions, with rare synonyms as the glossary."""
+    captions = [pair[0] for pair in multi30k.read(arguments.data / "multi30k", "val")]
+    rows = [(text, SYNONYMS.keys() & WORD.findall(text.lower())) for text in captions]
+    sources, used = zip(*(row for row in rows if row[1]), strict=True)
+    glossary = {word: term for word, (term, _) in SYNONYMS.items()}
+    has_all = after_stop = gone = 0
+    for text, words in zip(
+        translator(True).translate(sources, glossary=glossary), used, strict=True
+    ):
+        terms, usual = map(set, zip(*(SYNONYMS[word] for word in words), strict=True))
+        found = set(re.findall(r"\w+", text))
+        has_all += terms <= found
+        after_stop += bool(re.search(rf"[.!?] ?({'|'.join(terms)})\W*$", text))
+        gone += not usual & found
+    header = ["Captions", "Have every term", "A term after the stop", "The usual word is gone"]
+    harness.table(header, [[len(sources), has_all, after_stop, gone]])
+
+
+def fragments():
+    """For the shipped model: words alone, and the validation captions in Title Case.
+
+    The corpus aligns two words if the Dice coefficient of their sentences is at least 0.1.
+    """
+    english, german, together = Counter(), Counter(), Counter()
+    for pair in multi30k.read(arguments.data / "multi30k", "train"):
+        source, target = (set(WORD.findall(text.lower())) for text in pair)
+        english.update(source), german.update(target)
+        together.update((a, b) for a in source.intersection(COMMONEST) for b in target)
+
+    def is_right(word, text):
+        found = WORD.findall(text.lower())
+        if len(found) == 2 and ARTICLE.fullmatch(found[0]):
+            found = found[1:]
+        return len(found) == 1 and 20 * together[word, *found] >= english[word] + german[found[0]]
+
+    answers = dict(zip(COMMONEST, translator(True).translate(COMMONEST), strict=True))
+    wrong = {word: text for word, text in answers.items() if not is_right(word, text)}
+    sources, references = zip(*multi30k.read(arguments.data / "multi30k", "val"), strict=True)
+    titles = translator(True).translate(list(map(string.capwords, sources)))
+    row = [len(answers), len(answers) - len(wrong), bleu(titles, references)]
+    harness.table(["Words", "Come back as one aligned word", "BLEU in Title Case"], [row])
+    print("The others:", wrong)
+
+
 def scaling():
     """For the shipped model: a text of captions, tags and placeholders, and ten times that."""
     lines = [pair[0] for pair in multi30k.read(arguments.data / "multi30k", "val")][:100]
@@ -281,9 +329,8 @@ def translator(prose):
 
 
 if __name__ == "__main__":
-    figures = {
-        f.__name__: f for f in (paragraphs, terms, markup, messages, newstest, captions, scaling)
-    }
+    figures = paragraphs, terms, markup, messages, newstest, captions, synonyms, fragments, scaling
+    figures = {figure.__name__: figure for figure in figures}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", type=Path, help="Such as imported t5-small, or the shipped model.")
     parser.add_argument("figures", nargs="+", choices=figures)

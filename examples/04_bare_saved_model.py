@@ -1,6 +1,6 @@
 """Calling a SavedModel with none of this library's code.
 
-python examples/04_bare_saved_model.py saved_models/multi30k-en-de/3
+python examples/04_bare_saved_model.py saved_models/multi30k-en-de/4
 """
 
 import sys

@@ -54,7 +54,7 @@ def test_the_language_model_samples_sentences(example):
 
 @each_version(4)
 def test_the_bare_saved_model_gives_alternatives(example):
-    best, *alternatives = example(SHIPPED / "3")
+    best, *alternatives = example(SHIPPED / "4")
     assert "Hund" in best and alternatives[0].endswith(best) and len(set(alternatives)) == 3
 
 

@@ -13,7 +13,7 @@ from tests.helpers import DATA, SHIPPED, needs_data
 
 @pytest.fixture(scope="module")
 def shipped():
-    return Translator.load(SHIPPED / "3")
+    return Translator.load(SHIPPED / "4")
 
 
 def test_the_shipped_model_is_small_and_translates(shipped):

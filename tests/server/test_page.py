@@ -8,7 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from keras_transformer.server.access import Keys
-from tests.server.conftest import eventually
+from tests.helpers import SHIPPED
+from tests.server.conftest import eventually, serving
 
 pytestmark = pytest.mark.slow
 
@@ -128,6 +129,81 @@ def test_a_server_that_hangs_or_is_down_gets_plain_words(page, echo_server):
     eventually(lambda: not server.servers[0].is_serving() and not server.server_state.connections)
     translate(page, "dog")
     expect(page.locator("#status")).to_contain_text("cannot be reached. Check that it is running")
+
+
+def test_the_links_are_those_of_the_text_that_the_model_read(page):
+    def origin_of(word):
+        return page.locator("#target-words button").filter(has_text=word).locator("small")
+
+    with serving(SHIPPED) as (_, client):
+        page.goto(str(client.base_url))
+        translate(page, "A DOG RUNS ON THE BEACH.")
+        expect(origin_of("HUND")).to_have_text("DOG")
+        translate(page, 'A 🎉 <a href="x y">cat</a> sees a man’s red ball.')
+        expect(origin_of("Katze")).to_contain_text("cat")
+        expect(origin_of("Ball")).to_have_text("ball.")
+        translate(page, "Привет, мир.")
+        expect(page.locator("#alignment-hint")).to_have_text("This sentence was copied as it is.")
+        assert not page.locator("#target-words small").count()
+
+
+def many(count):
+    return " ".join(f"The brown dog with the number {i} runs on the beach." for i in range(count))
+
+
+@pytest.mark.parametrize(("width", "count"), [(PHONE, 10), (1280, 40)])
+def test_with_many_sentences_a_message_and_the_alternatives_are_in_view(page, client, width, count):
+    page.set_viewport_size({"width": width, "height": 700})
+    page.goto(str(client.base_url))
+    translate(page, many(count))
+    expect(page.locator(".sentence")).to_have_count(count)
+    page.locator(".sentence").first.click()
+    page.keyboard.press("ArrowDown")
+    expect(page.locator(".sentence").nth(1)).to_have_attribute("aria-pressed", "true")
+    expect(page.locator(".sentence").nth(1)).to_be_in_viewport()
+    expect(page.locator("#alternatives button").first).to_be_in_viewport(ratio=1)
+    for _ in range(3):
+        page.keyboard.press("Tab")
+    expect(page.locator("#alternatives button").first).to_be_focused()
+    page.keyboard.press("Escape")
+    page.route("**/sentences", lambda route: route.abort())
+    page.click("#go")
+    expect(page.locator("#status")).to_contain_text("cannot be reached")
+    expect(page.locator("#status")).to_be_in_viewport(ratio=1)
+
+
+def test_the_translation_and_its_picks_outlast_a_failure_and_an_edit(page, client, unseen):
+    page.goto(str(client.base_url))
+    translate(page, first := f"{unseen[0].source}\n")
+    picked = (other := page.locator("#alternatives button").nth(1)).inner_text()
+    other.click()
+    page.route("**/sentences", lambda route: route.abort(), times=1)
+    page.click("#go")
+    expect(page.locator("#status")).to_contain_text("cannot be reached")
+    expect(page.locator(".sentence")).to_have_text([picked])
+    expect(page.locator("#stale")).to_be_hidden()
+    page.fill("#text", first + unseen[1].source)
+    expect(page.locator("#stale")).to_be_in_viewport()
+    page.click("#go")
+    expect(page.locator(".sentence")).to_have_text([picked, unseen[1].target])
+    expect(page.locator("#stale")).to_be_hidden()
+
+
+def test_the_boxes_shrink_again_and_typing_does_not_move_the_page(page, echo_server):
+    def heights():
+        return [page.locator(box).bounding_box()["height"] for box in ("#text", "#translation")]
+
+    page.goto(str(echo_server()[1].base_url))
+    empty = heights()
+    for count in (40, 1):
+        translate(page, many(count))
+        expect(page.locator(".sentence")).to_have_count(count)
+    assert heights() == empty
+    page.fill("#text", many(100))
+    page.evaluate("scrollTo(0, 1500)")
+    page.mouse.click(150, 350)
+    page.keyboard.type("small ")
+    assert "small" in page.input_value("#text") and page.evaluate("scrollY") == 1500
 
 
 NGINX = """
