@@ -8,6 +8,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from keras_transformer import layers, losses, metrics, models, optimizers, schedules
+from keras_transformer.lora import enable_lora, load_lora, merge_lora, save_lora
 from keras_transformer.models.attention_maps import attention_scores
 from keras_transformer.optimizers import make_optimizer
 from keras_transformer.support.process import tune_process
@@ -17,7 +18,8 @@ if TYPE_CHECKING:
     from keras_transformer.data.batches import make_dataset
     from keras_transformer.exporting.saved_model import export
     from keras_transformer.generation.beam_search import beam_search
-    from keras_transformer.generation.generate import generate
+    from keras_transformer.generation.generate import generate, stream
+    from keras_transformer.pretrained.loading import from_pretrained
     from keras_transformer.tokenizers.tokenizer import Tokenizer
     from keras_transformer.training.growth import grow_vocabulary
     from keras_transformer.training.run import train
@@ -29,6 +31,8 @@ _LAZY = {
     "Translator": "translation.translator",
     "beam_search": "generation.beam_search",
     "export": "exporting.saved_model",
+    "from_pretrained": "pretrained.loading",
+    "stream": "generation.generate",
     "grow_vocabulary": "training.growth",
     "generate": "generation.generate",
     "make_dataset": "data.batches",
@@ -41,17 +45,23 @@ __all__ = [
     "Translator",
     "attention_scores",
     "beam_search",
+    "enable_lora",
     "export",
+    "from_pretrained",
     "generate",
     "grow_vocabulary",
     "layers",
+    "load_lora",
     "losses",
     "make_dataset",
     "make_optimizer",
+    "merge_lora",
     "metrics",
     "models",
     "optimizers",
+    "save_lora",
     "schedules",
+    "stream",
     "train",
     "tune_process",
 ]
@@ -60,4 +70,9 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _LAZY:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    try:
+        return getattr(importlib.import_module(f"{__name__}.{_LAZY[name]}"), name)
+    except ModuleNotFoundError as error:
+        if error.name in ("huggingface_hub", "safetensors"):
+            error.add_note('Install it with: pip install "keras-transformer-nmt[pretrained]"')
+        raise

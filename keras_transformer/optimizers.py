@@ -2,12 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any, Literal, Self
+from typing import Any, Final, Literal, Self
 
 import keras
+import numpy as np
 from keras import ops
 
 from keras_transformer.compat.configs import upgrade_muon
+from keras_transformer.layers.keras_support.parts import is_published
 from keras_transformer.schedules import LinearSchedule, make_schedule
 from keras_transformer.support import replicas
 from keras_transformer.support.common import Tensor, check_choice, check_positive, register
@@ -16,6 +18,9 @@ from keras_transformer.support.refusals import give_pending_warnings, warn_if
 
 __all__ = ["Muon", "make_optimizer"]
 
+OPTIMIZER: Final = "muon"
+LEARNING_RATE = 5e-3
+_NEW_WEIGHTS_RATE = 2e-3  # beside published ones
 _BETA_2, _EPSILON = 0.98, 1e-9  # Adam's, in section 5.3 of the paper
 
 
@@ -23,14 +28,17 @@ def make_optimizer(
     model: keras.Model,
     total_steps: int,
     *,
-    optimizer: str = "muon",
+    optimizer: str = "auto",
     schedule: str = "linear",
-    learning_rate: float | None = 5e-3,
+    learning_rate: float | Literal["auto"] | None = "auto",
     warmup_steps: int | Literal["auto"] = "auto",
     weight_decay: float | Literal["auto"] = "auto",
     **options: Any,
 ) -> keras.Optimizer:
     """The optimiser and the schedule that `train` uses, for any model's own `compile` and `fit`.
+
+    A model with weights from `from_pretrained` gets the recipe for fine-tuning instead: Adam at a
+    rate that suits those weights, and at a higher one for any new head and for LoRA's adapters.
 
     Args:
         total_steps: The updates that `fit` will make: `epochs * len(dataset)`. The linear schedule
@@ -41,22 +49,47 @@ def make_optimizer(
     >>> model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(8), keras.layers.Dense(2)])
     >>> model.compile(make_optimizer(model, total_steps=1000, learning_rate=0.01), "mse")
     """
-    check_choice("optimizer", optimizer, ("muon", "adam", "sgd"))
+    check_choice("optimizer", optimizer, ("auto", "muon", "adam", "sgd"))
     check_positive(total_steps=total_steps)
-    warmup_steps = warmup_for(total_steps) if warmup_steps == "auto" else warmup_steps
-    weight_decay = decay_for(total_steps) if weight_decay == "auto" else weight_decay
+    published = any(map(is_published, model.weights))
+    usual: Any = _fine_tuning(model, total_steps) if published else _from_scratch(total_steps)
+    chosen: Any = optimizer, learning_rate, warmup_steps, weight_decay
+    kind, peak, warmup, decay = (
+        default if value == "auto" else value for value, default in zip(chosen, usual, strict=True)
+    )
+    if published and kind == "adam" and learning_rate == "auto":
+        options = {"new_weights_factor": max(_NEW_WEIGHTS_RATE / usual[1], 1), **options}
+    if published and not {"clipnorm", "clipvalue"} & options.keys():
+        options = {"global_clipnorm": 1.0, **options}
     widths = (weight.shape[-1] for weight in model.weights if _is_embedding(weight))
-    rate = make_schedule(schedule, learning_rate, warmup_steps, total_steps, next(widths, None))
-    options = {"weight_decay": weight_decay or None, **options}
-    if optimizer == "sgd":
+    rate = make_schedule(schedule, peak, warmup, total_steps, next(widths, None))
+    options = {"weight_decay": decay or None, **options}
+    if kind == "sgd":
         return SGD(rate, **options)
     options = {"beta_2": _BETA_2, "epsilon": _EPSILON, **options}
-    if optimizer == "adam":
+    if kind == "adam":
         return Adam(rate, **options)
     last = [layer for layer in model.layers if layer.weights or not layer.built][-1:]
     has_head = any(isinstance(layer, keras.layers.Dense) and layer.trainable for layer in last)
     dtype = "bfloat16" if model.compute_dtype == "bfloat16" else "float32"
     return Muon(rate, **{"exclude_last_matrix": has_head, "matrix_dtype": dtype, **options})
+
+
+def _from_scratch(total_steps: int) -> tuple[str, float, int, float]:
+    return OPTIMIZER, LEARNING_RATE, warmup_for(total_steps), decay_for(total_steps)
+
+
+def _fine_tuning(model: keras.Model, total_steps: int) -> tuple[str, float, int, float]:
+    """The optimiser, its rate, the warm-up and the weight decay."""
+    published = list(filter(is_published, model.weights))
+    rate = rate_for(published) if any(x.trainable for x in published) else _NEW_WEIGHTS_RATE
+    return "adam", rate, max(int(total_steps) // 10, 1), 0.01
+
+
+def rate_for(weights: Sequence[keras.Variable]) -> float:
+    """Adam's step ignores a weight's size, and T5's weights are ten times as large as BERT's."""
+    sizes = [np.std(ops.convert_to_numpy(weight)) for weight in weights if len(weight.shape) == 2]
+    return float(f"{np.median(sizes) / 400:.2g}")
 
 
 def warmup_for(total_steps: int) -> int:
@@ -121,7 +154,29 @@ class _Rules(OptimizerHooks):
 
 @register
 class Adam(_Rules, keras.optimizers.Adam):
-    """Keras's, but weight decay leaves biases and the norms' gains alone."""
+    """Keras's, but weight decay leaves biases and the norms' gains alone.
+
+    Args:
+        new_weights_factor: Multiplies the rate of weights that no published checkpoint has filled.
+    """
+
+    def __init__(self, *args: Any, new_weights_factor: float = 1.0, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.new_weights_factor = new_weights_factor
+
+    def build(self, variables: Sequence[keras.Variable]) -> None:
+        if not self.built:
+            self._is_new = tuple(not is_published(variable) for variable in variables)
+        super().build(variables)
+
+    def update_step(self, gradient: Tensor, variable: keras.Variable, rate: Tensor) -> None:
+        is_faster = self.new_weights_factor != 1 and self._is_new[self.index_of(variable)]
+        super().update_step(
+            gradient, variable, rate * self.new_weights_factor if is_faster else rate
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), "new_weights_factor": self.new_weights_factor}
 
 
 @register

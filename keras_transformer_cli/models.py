@@ -69,7 +69,7 @@ def import_(
     ] = None,
 ) -> None:
     """Turn a T5, Flan-T5 or Marian (OPUS-MT) checkpoint into a run folder."""
-    from keras_transformer.pretrained.importer import import_checkpoint
+    from keras_transformer.training.importing import import_checkpoint
 
     import_checkpoint(checkpoint, out, prefix=process.argument_text(prefix), revision=revision)
     print(out)

@@ -150,6 +150,16 @@ def test_a_layer_can_keep_something_for_one_outermost_call():
     assert seen[-1][1]
 
 
+def test_a_dense_layer_has_a_kernel_without_lora_and_can_lose_its_adapters():
+    dense = keras.layers.Dense(2)
+    dense.build((None, 3))
+    kernel = dense.kernel
+    dense.enable_lora(1)
+    assert internals.kernel_without_lora(dense) is kernel
+    internals.remove_lora(dense)
+    assert dense.kernel is kernel and len(dense.weights) == 2
+
+
 def test_a_copy_with_other_parts_leaves_the_layer_alone():
     with keras.RematScope("full"):
         layer = keras.layers.Dense(1, dtype="mixed_bfloat16")

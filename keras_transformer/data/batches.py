@@ -5,30 +5,29 @@ import itertools
 import math
 import random
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from keras_transformer.data import language_shards
 from keras_transformer.data.shards import (
     DEFAULT_MAX_LENGTH,
     Batch,
-    Pair,
     Shard,
     Shards,
-    TextShards,
     each_pair,
 )
 from keras_transformer.data.splitting import refusing_skip, split_by_source
 from keras_transformer.errors import InputError
-from keras_transformer.support.common import check_positive
+from keras_transformer.support.common import check_choice, check_positive
 from keras_transformer.tokenizers.inputs import each_text, refuse_table
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 
 def make_dataset(
-    pairs: Iterable[Pair] | Iterable[str],
+    pairs: Iterable[Any],
     tokenizer: Tokenizer,
     *,
     target_tokenizer: Tokenizer | None = None,
@@ -37,12 +36,14 @@ def make_dataset(
     packed: bool = True,
     seed: int | None = None,
     validation_split: float | None = None,
+    task: str | None = None,
 ) -> Any:
     """Batches of `(inputs, labels)` that hold every pair once, in a new order at each pass.
 
     Args:
-        pairs: `(source, target)` strings, or plain texts for a language model. They are read once,
-            and their ids are kept on disk.
+        pairs: `(source, target)` strings. For a language model: plain texts, `(prompt, answer)`
+            strings, dicts with those two keys, or chats, which are lists of messages. Of the last
+            three, only the answers count. They are read once, and their ids are kept on disk.
         tokenizer: For the sources and, without `target_tokenizer`, for the targets.
         batch_tokens: The places for ids on each side of a batch.
         max_length: Pairs with more ids than this on a side are left out, with a warning. By
@@ -55,25 +56,25 @@ def make_dataset(
         seed: Fixes the orders. So does `keras.utils.set_random_seed`.
         validation_split: Hold out this share, and return `(training, validation)`. The two share
             no source, and are the same whatever the seed.
+        task: What pairs of strings are for: "translate" or "generate". By default the first,
+            unless the tokenizer is a published language model's.
     """
     if isinstance(pairs, str):
         raise InputError("Expected a list of pairs or of texts, but got one string.")
     refuse_table("pairs", pairs)
     remaining: Iterator[Any] = iter(pairs)
     first = list(itertools.islice(remaining, 1))
-    are_texts = bool(first) and isinstance(first[0], str)
-    if are_texts and target_tokenizer is not None:
-        raise InputError("These are plain texts, not pairs, so `target_tokenizer` has no use.")
-    tokenizers = tokenizer, target_tokenizer or tokenizer
+    kind, read = _kind_of(first[0] if first else None, tokenizer, task)
+    if kind is not Shards and target_tokenizer is not None:
+        raise InputError("These are a language model's texts, so `target_tokenizer` has no use.")
+    tokenizers = tokenizer, target_tokenizer or tokenizer.target or tokenizer
     limit = DEFAULT_MAX_LENGTH if max_length is None else max_length
-    tokenized = functools.partial(
-        TextShards if are_texts else Shards, tokenizers=tokenizers, packed=packed, max_length=limit
-    )
-    examples: Iterable[Any] = itertools.chain(first, remaining)
+    tokenized = functools.partial(kind, tokenizers=tokenizers, packed=packed, max_length=limit)
+    examples = read(itertools.chain(first, remaining))
     if validation_split is None:
         parts = [tokenized(examples)]
     else:
-        examples = zip(each_text(examples)) if are_texts else each_pair(examples)
+        examples = zip(examples) if read is each_text else examples
         with split_by_source(examples, validation_split) as split:
             parts = list(map(tokenized, split))
 
@@ -92,10 +93,27 @@ def make_dataset(
     return datasets[0] if validation_split is None else tuple(datasets)
 
 
+def _kind_of(example: Any, tokenizer: Tokenizer, task: str | None) -> tuple[type[Shards], Any]:
+    """The shards for examples like this one, and the function that checks each."""
+    check_choice("task", task, (None, "translate", "generate"))
+    if task == "translate":
+        return Shards, each_pair
+    if isinstance(example, str):
+        return language_shards.TextShards, each_text
+    if language_shards.is_chat(example):
+        return language_shards.ChatShards, language_shards.each_chat
+    has_prompt = isinstance(example, Mapping) and "prompt" in example
+    if task or has_prompt or not tokenizer.suits_a_translator:
+        return language_shards.AnswerShards, language_shards.each_answer
+    return Shards, each_pair
+
+
 def _require_spelled(shards: Shards) -> None:
     """A model would learn to write the unknown piece. A word list is expected to lack words."""
     tokenizer = shards.tokenizers[1]
-    if (unknown := shards.target_counts[tokenizer.unknown_id]) and not tokenizer.is_from_keras:
+    if tokenizer.is_from_keras or tokenizer.unknown_id is None:
+        return
+    if unknown := shards.target_counts[tokenizer.unknown_id]:
         raise InputError(
             f"The tokenizer cannot spell some characters of the targets, in {unknown:,} places. "
             "Add them first: `model, tokenizer = grow_vocabulary(model, tokenizer, targets)`."

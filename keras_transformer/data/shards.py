@@ -14,11 +14,11 @@ import numpy as np
 from keras_transformer.data.packing import pack
 from keras_transformer.errors import InputError
 from keras_transformer.tokenizers.inputs import refuse_table
-from keras_transformer.tokenizers.tokenizer import Tokenizer
+from keras_transformer.tokenizers.tokenizer import NOT_FOR_TRANSLATING, Tokenizer
 
 Pair = tuple[str, str]
 Batch = tuple[Any, np.ndarray]  # the model's inputs, and the labels
-Example = tuple[np.ndarray, np.ndarray]  # the ids of the two sides
+Example = tuple[np.ndarray, ...]  # the ids of the two sides, and anything else for each id
 
 _PAIRS_AT_ONCE = 20_000  # tokenised and packed together; this bounds the memory
 
@@ -29,10 +29,10 @@ _NO_END = -1  # on disk, ends a text whose tokenizer has no end id
 
 
 class Shard:
-    """Rows of one length, each `(2, length)`: source ids and target ids, then padding."""
+    """Rows of one length, each `(sides, length)`: source ids and target ids, then padding."""
 
-    def __init__(self, row_length: int, folder: Path | None) -> None:
-        self.row_length, self.rows = row_length, 0
+    def __init__(self, row_length: int, sides: int, folder: Path | None) -> None:
+        self.row_length, self._sides, self.rows = row_length, sides, 0
         # The file has no name, so it goes with the process, however that ends.
         self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
@@ -43,9 +43,9 @@ class Shard:
         self.rows += len(rows)
 
     def read(self, row: int) -> np.ndarray:
-        size = 2 * self.row_length * 4
+        size = self._sides * self.row_length * 4
         data = os.pread(self._file.fileno(), size, row * size)
-        return np.frombuffer(data, np.int32).reshape(2, self.row_length)
+        return np.frombuffer(data, np.int32).reshape(self._sides, self.row_length)
 
 
 class Shards:
@@ -77,16 +77,17 @@ class Shards:
         row_lengths: list[int] = []
         examples = self._examples(pairs)
         while ids := list(itertools.islice(examples, _PAIRS_AT_ONCE)):
-            lengths = np.array([[len(side) for side in pair] for pair in ids])
+            lengths = np.array([[len(side) for side in pair[:2]] for pair in ids])
             fits = np.flatnonzero(lengths.max(axis=1) <= max_length)
             self.pairs += len(fits)
             self.too_long += len(ids) - len(fits)
             self.longest = int(lengths.max(initial=self.longest))
-            np.add.at(self.target_counts, np.concatenate([target for _, target in ids]), 1)
+            labels = np.concatenate([example[1] for example in ids])
+            np.add.at(self.target_counts, labels[labels >= 0], 1)
             row_lengths = row_lengths or _row_lengths(lengths, packed, max_length)
             for length, rows in pack(lengths[fits], row_lengths, share_rows=packed).items():
                 if length not in shards:
-                    shards[length] = Shard(length, folder)
+                    shards[length] = Shard(length, len(ids[0]), folder)
                 shards[length].append(
                     self._fill([[ids[i] for i in fits[row]] for row in rows], length)
                 )
@@ -132,6 +133,8 @@ class Shards:
 
     def _examples(self, pairs: Iterable[Any]) -> Iterator[Example]:
         source, target = self.tokenizers
+        if not (source.suits_a_translator and target.suits_a_translator):
+            raise InputError(NOT_FOR_TRANSLATING)
         if None in (target.start_id, target.end_id):
             raise InputError(
                 "The targets' tokenizer has no start or no end word. Give `start` and `end` to "
@@ -152,29 +155,6 @@ class Shards:
                 ids = np.concatenate(sentences)
                 side[: len(ids)] = ids
         return filled
-
-
-class TextShards(Shards):
-    """Plain texts, for a language model. The two sides are its inputs and their labels."""
-
-    def batch(self, rows: np.ndarray) -> Batch:
-        tokenizer, ids, labels = self.tokenizers[1], rows[:, 0], rows[:, 1]
-        segments, positions = _locate(labels, tokenizer)
-        ids, labels = (np.where(segments > 0, x, tokenizer.pad_id) for x in (ids, labels))
-        packed = {"packed_ids": ids, "segments": segments, "positions": positions}
-        return packed if self.packed else ids, labels
-
-    def _examples(self, texts: Iterable[Any]) -> Iterator[Example]:
-        tokenizer = self.tokenizers[1]
-        before = [] if tokenizer.start_id is None else [tokenizer.start_id]
-        after = [_NO_END] if tokenizer.end_id is None else []
-        for text in tokenizer.encode_lazily(texts):
-            text = np.concatenate([before, text, after]).astype(np.int32)
-            ids, labels = text[:-1], text[1:]
-            # All parts but the last fill a row, so an end id still marks where one gives way.
-            for start in range(0, len(ids) - len(after), self.max_length):
-                part = slice(start, start + self.max_length)
-                yield ids[part], labels[part]
 
 
 def _locate(ids: np.ndarray, tokenizer: Tokenizer) -> tuple[np.ndarray, np.ndarray]:

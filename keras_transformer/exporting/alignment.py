@@ -3,8 +3,8 @@
 import tensorflow as tf
 
 from keras_transformer.prose.restoring import Attend
-from keras_transformer.prose.vectors import count_by, total_before
 from keras_transformer.prose.words import Words
+from keras_transformer.support.vectors import count_by, total_before
 
 
 def align_words(

@@ -9,7 +9,8 @@ from keras_transformer.errors import InputError
 from keras_transformer.exporting.contents import Kind
 from keras_transformer.models.adapters import adapt
 from keras_transformer.models.decodable import Decodable
-from keras_transformer.tokenizers.tokenizer import Tokenizer
+from keras_transformer.support.common import each_id
+from keras_transformer.tokenizers.tokenizer import NOT_FOR_TRANSLATING, Tokenizer
 
 _SPARE_IDS = 128  # T5 has as many; a matrix is also often rounded up to a multiple of 64
 
@@ -44,6 +45,8 @@ def require_translators_tokenizers(
             "This model has a target vocabulary, so it needs `target_tokenizer`. If one tokenizer "
             "serves both sides, give it twice."
         )
+    if not (tokenizer.suits_a_translator and target.suits_a_translator):
+        raise InputError(NOT_FOR_TRANSLATING)
     if kind_of(model) == "translator":
         require_size("source", tokenizer, model.vocabulary_size)
     require_size("target", target, model.output_size)
@@ -90,7 +93,9 @@ def require_size(side: str, tokenizer: Tokenizer, size: int | None) -> None:
     published = tokenizer.metadata.usual_length is None
     rounded = spare <= _SPARE_IDS and (published or size % 64 == 0 or spare < 8)
     # Keras's tutorials size a model by `max_tokens`, which the vocabulary need not reach.
-    if spare < 0 or not (rounded or tokenizer.is_from_keras):
+    if spare < 0 or not (
+        rounded or tokenizer.is_from_keras or (tokenizer.is_published and spare <= 1024)
+    ):
         raise InputError(
             f"The {side} tokenizer has {tokenizer.vocabulary_size} pieces, but the model has "
             f"{size}. Give the tokenizer that it was trained with, and build a model with "
@@ -110,7 +115,7 @@ def require_same_ids(model: Any, tokenizer: Tokenizer) -> None:
     """A language model may leave out any of them, and so may its tokenizer."""
     ours = model.pad_id, model.start_id, model.end_id
     theirs = tokenizer.pad_id, tokenizer.start_id, tokenizer.end_id
-    if any(a != b and None not in (a, b) for a, b in zip(ours, theirs, strict=True)):
+    if any(b not in each_id(a) and None not in (a, b) for a, b in zip(ours, theirs, strict=True)):
         raise InputError(
             f"The model's pad, start and end ids are {ours}, but the tokenizer's are {theirs}."
         )

@@ -1,38 +1,48 @@
 """The task of a language model: from a prompt to the text that follows it."""
 
 import dataclasses
+import inspect
+from collections.abc import Callable
+from typing import Any
 
 import tensorflow as tf
 
 from keras_transformer.exporting import checks
 from keras_transformer.exporting.batches import in_batches
 from keras_transformer.exporting.guards import checked, no_longer, valid_options
+from keras_transformer.exporting.prompts import Prompter, Prompts
 from keras_transformer.exporting.sampling import Draws, text_keys
 from keras_transformer.exporting.signatures import (
+    INPUTS,
     MAX_OUTPUT_IDS,
     MAX_SEARCH_IDS,
     MAX_TEXT_BYTES,
     UNSIZED_OUTPUT_IDS,
+    specs,
     traced,
 )
 from keras_transformer.exporting.task import Task
-from keras_transformer.generation.loop import Stops, sample
-from keras_transformer.generation.options import SamplingOptions
+from keras_transformer.generation.controls import Controls
+from keras_transformer.generation.loop import Sampler, Stops, Written
+from keras_transformer.generation.options import ContinuingOptions
+from keras_transformer.generation.prefixes import Prefixes
 from keras_transformer.generation.processors import Hypotheses
-from keras_transformer.generation.steps import minus_infinity
+from keras_transformer.generation.steps import gather, minus_infinity
 from keras_transformer.generation.well_formed import WellFormed
 from keras_transformer.models.decodable import Decodable
 from keras_transformer.models.protocol import Nest
-from keras_transformer.prose.vectors import matches
+from keras_transformer.support.common import each_id
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
-MAX_PROMPT_IDS = 2048
+MAX_STOP_BYTES = 256
 _BUDGET = 2**13  # the places in one batch's cache
-_GREEDY = dataclasses.asdict(SamplingOptions(temperature=0.0))
+_DEFAULTS = {name: [value] for name, value in dataclasses.asdict(ContinuingOptions()).items()}
+
+Outputs = dict[str, tf.Tensor]
 
 
 class Generating(Task):
-    """`generate`, and `serving_default`, which is greedy. A prompt and its answer add up."""
+    """Its signatures differ in how they make a prompt, and share one sampling loop."""
 
     kind = "language model"
 
@@ -40,91 +50,99 @@ class Generating(Task):
         checks.require_size("model's", tokenizer, model.vocabulary_size)
         checks.require_same_ids(model, tokenizer)
         super().__init__(model)
-        self.tokenizer = tokenizer
-        # A model that says it has no start or end id was trained without the tokenizer's.
-        self._start_id = None if model.start_id is None else tokenizer.start_id
-        self._end_id = None if model.end_id is None else tokenizer.end_id
-        spare = [b""] * (model.vocabulary_size - tokenizer.vocabulary_size)
-        self._spellings = tokenizer.piece_bytes() + spare
-        self._generate = traced({"generate": self.generate})["generate"]
-        self.signatures = traced({"serving_default": self.serving_default})
-        self.signatures["generate"] = self._generate
+        self.tokenizer, prompter = tokenizer, Prompter(model, tokenizer)
+        # A model that says it has no end id was trained without the tokenizer's.
+        has_end = None not in (model.end_id, tokenizer.end_id)
+        self._end_ids = sorted({*each_id(model.end_id), *tokenizer.end_ids}) if has_end else []
+        self._spellings = prompter.spellings
+        signature = [Prompts.specs(), *specs(INPUTS["continue"])]
+        self._write = tf.function(self._answers, signature, autograph=False)
+        prompting = {"generate": prompter.as_typed, "continue": prompter.to_complete}
+        prompting |= {"chat": prompter.of_chat} if prompter.has_chat else {}
+        functions = {name: self._signature(name, make) for name, make in prompting.items()}
+        greedy = self._signature("serving_default", prompter.as_typed, temperature=[0.0])
+        self.signatures = traced({"serving_default": greedy, **functions})
 
-    def serving_default(self, text: tf.Tensor) -> dict[str, tf.Tensor]:
-        return self._generate(text, **{name: [value] for name, value in _GREEDY.items()})
+    def _signature(self, name: str, prompts: Callable[[tf.Tensor], Prompts], **fixed: Any) -> Any:
+        def run(*values: tf.Tensor, **named: tf.Tensor) -> Outputs:
+            given = dict(zip(INPUTS[name], values, strict=False)) | named
+            text = no_longer("text", given.pop("text"), MAX_TEXT_BYTES)
+            return dict(self._write(prompts(text), text, *(_DEFAULTS | fixed | given).values()))
 
-    def generate(
-        self,
-        text: tf.Tensor,
-        max_length: tf.Tensor,
-        temperature: tf.Tensor,
-        top_k: tf.Tensor,
-        top_p: tf.Tensor,
-        seed: tf.Tensor,
-    ) -> dict[str, tf.Tensor]:
-        given = SamplingOptions(max_length, temperature, top_k, top_p, seed)
-        options = valid_options(given, tf.size(text))
-        text = no_longer("text", text, MAX_TEXT_BYTES)
-        after_space = self._after_space(text)
-        prompts, lengths = self._prompts(
-            tf.where(after_space, tf.strings.regex_replace(text, " $", ""), text)
-        )
+        kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+        run.__signature__ = inspect.Signature([inspect.Parameter(x, kind) for x in INPUTS[name]])  # type: ignore[attr-defined]
+        return run
+
+    def _answers(self, prompts: Prompts, text: tf.Tensor, *values: tf.Tensor) -> Outputs:
+        options = valid_options(ContinuingOptions(*values), tf.size(text))
+        stop = no_longer("stop", options.stop, MAX_STOP_BYTES)
         caps = tf.where(options.max_length > 0, options.max_length, UNSIZED_OUTPUT_IDS)
+        caps += prompts.taken_back
         message = f"These texts could reach over {MAX_SEARCH_IDS:,} pieces. Send fewer at once."
-        fits = tf.reduce_sum(tf.cast(lengths + caps, tf.int64)) <= MAX_SEARCH_IDS
-        lengths = checked(lengths, fits, message)
+        fits = tf.reduce_sum(tf.cast(prompts.lengths + caps, tf.int64)) <= MAX_SEARCH_IDS
+        lengths = checked(prompts.lengths, fits, message)
+        controls = Controls(options.repetition_penalty, options.no_repeat_ngram_size, 0 * caps)
 
         def batch(rows: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-            own, new_word = tf.gather(lengths, rows), tf.gather(after_space, rows)
-            end_id, own_caps = -1 if self._end_id is None else self._end_id, tf.gather(caps, rows)
-            size = tf.minimum(tf.reduce_max(own_caps), self.model.max_positions or MAX_OUTPUT_IDS)
-            with self.backbone.running() as weights:
-                written = sample(
-                    *(self.model, None, tf.gather(prompts, rows)[:, : tf.reduce_max(own)], own),
-                    Stops(own_caps, end_id, size),
-                    Draws.of(options).sampling(rows, text_keys(tf.gather(text, rows))),
-                    [_Spelled(self.tokenizer, self._spellings, new_word)],
-                    weights,
-                )
-            ids = checked(written.ids, written.finite, "The model gave NaN. Check its weights.")
-            real = tf.sequence_mask(written.lengths, tf.shape(ids)[1])
-            pieces = tf.where(real, tf.gather(self._spellings, ids), "")
-            return tf.strings.reduce_join(pieces, axis=1), ~written.ended
+            sampling = Draws.of(options).sampling(rows, text_keys(tf.gather(text, rows)))
+            return self._sample(sampling, *gather((prompts, caps, controls, stop), rows))
 
         empty = tf.fill([0], ""), tf.fill([0], False)
         new, truncated = in_batches(
             batch, empty, lengths=lengths, costs=lengths + caps, budget=_BUDGET
         )
-        joined = tf.strings.regex_replace(new, "^ ", "")
-        if self.tokenizer.separates_words:  # the prompt has that space already, or needs none
-            new = tf.where(after_space | (text == ""), joined, new)
         return {"text": new, "truncated": truncated}
 
-    def _prompts(self, text: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Padded ids, and how many each row has. Nothing is cut: too many are refused."""
-        ids = self.tokenizer.tokenize(text, source=True)
-        lengths = tf.cast(ids.row_lengths(), tf.int32) + int(self._start_id is not None)
-        limit = min(MAX_PROMPT_IDS, self.model.max_positions or MAX_PROMPT_IDS)
-        message = f"A `text` is over the limit of {limit} pieces. Shorten it."
-        lengths = checked(lengths, lengths <= limit, message)
-        message = "This model has no start id, so a `text` must not be empty."
-        lengths = checked(lengths, lengths > 0, message)
-        with tf.control_dependencies([lengths]):
-            padded = ids.with_flat_values(tf.identity(ids.flat_values)).to_tensor(0)
-        if self._start_id is not None:
-            padded = tf.pad(padded, [[0, 0], [1, 0]], constant_values=self._start_id)
-        return padded, lengths
+    def _sample(
+        self, sampling: Any, prompts: Prompts, caps: tf.Tensor, controls: Controls, stop: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """One batch's new texts, and whether the cap has cut each."""
+        spellings, has_stop = tf.constant(self._spellings), tf.reduce_any(stop != "")
 
-    def _after_space(self, text: tf.Tensor) -> tf.Tensor:
-        """Whether each prompt ends in a space, which belongs to the next word's first piece."""
-        return matches(text, rf".*[^\S{self.tokenizer.layout}]") & self.tokenizer.separates_words
+        def text_of(written: Written) -> tf.Tensor:
+            real = tf.sequence_mask(written.lengths, tf.shape(written.ids)[1])
+            pieces = tf.where(real, tf.gather(spellings, tf.maximum(written.ids, 0)), "")
+            return prompts.new_text(tf.strings.reduce_join(pieces, axis=1))
+
+        def has_stopped(written: Written) -> tf.Tensor:
+            def look() -> tf.Tensor:
+                return _up_to(stop, texts := text_of(written)) != texts
+
+            return tf.cond(has_stop, look, lambda: written.ended)
+
+        size = tf.minimum(tf.reduce_max(caps), self.model.max_positions or 2 * MAX_OUTPUT_IDS)
+        stops = Stops(caps, tf.constant(self._end_ids or [-1]), size)
+        processors: list[Any] = [
+            _Spelled(self.tokenizer, self._spellings, self._end_ids, prompts.after_space),
+            Prefixes(prompts.tail, self.tokenizer, as_bytes=True),
+        ]
+        sampler = Sampler(self.model, stops, sampling, controls, (), processors, has_stopped)
+        with self.backbone.running() as weights:
+            ids = prompts.ids[:, : tf.reduce_max(prompts.lengths)]
+            written = sampler.run(None, ids, prompts.lengths, weights)
+        texts = checked(text_of(written), written.finite, "The model gave NaN. Check its weights.")
+        return tf.cond(has_stop, lambda: _up_to(stop, texts), lambda: texts), ~written.ended
+
+
+def _up_to(stops: tf.Tensor, texts: tf.Tensor) -> tf.Tensor:
+    """Each text as far as its stop, if it has that."""
+    lengths = tf.strings.length(texts)
+    starts = tf.minimum(tf.range(tf.reduce_max(lengths) + 1), lengths[:, None])
+    sizes = tf.broadcast_to(tf.strings.length(stops)[:, None], tf.shape(starts))
+    windows = tf.strings.substr(tf.broadcast_to(texts[:, None], tf.shape(starts)), starts, sizes)
+    ends = tf.reduce_min(
+        tf.where((windows == stops[:, None]) & (sizes > 0), starts, lengths[:, None]), 1
+    )
+    return tf.strings.substr(texts, 0 * ends, ends)
 
 
 class _Spelled(WellFormed):
     """As `WellFormed`; and where `new_word`, the first piece may not continue the prompt's word."""
 
-    def __init__(self, tokenizer: Tokenizer, spellings: list[bytes], new_word: tf.Tensor) -> None:
-        super().__init__(tokenizer, tf.range(len(spellings)))
+    def __init__(
+        self, tokenizer: Tokenizer, spellings: list[bytes], end_ids: list[int], new_word: tf.Tensor
+    ) -> None:
+        super().__init__(tokenizer, tf.range(len(spellings)), end_ids)
         continues = [piece[:1] not in (b"", b" ") for piece in spellings]
         self._first = minus_infinity(new_word[:, None, None] & continues)
 

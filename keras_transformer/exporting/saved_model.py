@@ -39,11 +39,13 @@ def export(
         model: Any Keras model from `(source_ids, target_ids)`, from `(features, target_ids)` or,
             as a language model, from ids alone, to logits or probabilities.
         tokenizer: For the sources and, without `target_tokenizer`, for the targets.
-        target_tokenizer: For a model whose targets have a vocabulary of their own.
+        target_tokenizer: For a model whose targets have a vocabulary of their own, unless that
+            is `tokenizer.target`.
         prose: True if the model translates sentences: texts are then split, and their numbers and
             tags kept. By default, a text reaches it untouched, unless its tokenizer is that of a
             run or a published model that translates.
     """
+    target_tokenizer = target_tokenizer or getattr(tokenizer, "target", None)
     save(Run(model, Vocabulary(tokenizer, target_tokenizer)), Path(path), prose)
 
 
@@ -94,6 +96,7 @@ def task_of(
 ) -> Task:
     """The functions that an export would hold, once the parts are known to fit together."""
     require_own_process()
+    target_tokenizer = target_tokenizer or getattr(tokenizer, "target", None)
     decoded = checks.decodable(in_float32(model), tokenizer, target_tokenizer)
     if (kind := checks.kind_of(decoded)) == "translator":
         return Translating(decoded, tokenizer, target_tokenizer, lexicon, prose)

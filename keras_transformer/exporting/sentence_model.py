@@ -13,7 +13,7 @@ from keras_transformer.exporting.guards import checked
 from keras_transformer.exporting.sampling import Draws, text_keys
 from keras_transformer.exporting.signatures import MAX_INPUT_IDS, MAX_OUTPUT_IDS
 from keras_transformer.generation.constrained import search_with_phrases
-from keras_transformer.generation.loop import Stops, sample
+from keras_transformer.generation.loop import Sampler, Stops
 from keras_transformer.generation.options import SearchOptions
 from keras_transformer.generation.phrases import Phrases
 from keras_transformer.generation.prefixes import Prefixes
@@ -237,12 +237,10 @@ class SentenceModel:
         """One sample for each source, in the form of a search's results."""
         model, ones = self.model, tf.ones_like(caps)
         size = tf.minimum(tf.reduce_max(caps), model.max_positions or MAX_OUTPUT_IDS)
-        written = sample(
-            *(model, source, ones[:, None] * model.start_id, ones),
-            Stops(caps, model.end_id, size),
-            sampling,
-            [NoSpecialIds(model, scored.ids), well_formed],
-            scored.output_weights,
+        stops = Stops(caps, tf.constant([model.end_id]), size)
+        processors: list[Any] = [NoSpecialIds(model, scored.ids), well_formed]
+        written = Sampler(model, stops, sampling, processors=processors).run(
+            source, ones[:, None] * model.start_id, ones, scored.output_weights
         )
         return Results(written.ids[:, None], tf.zeros([tf.size(caps), 1]))
 

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
-from keras_transformer.generation.options import SamplingOptions, SearchOptions
+from keras_transformer.generation.options import ContinuingOptions, SamplingOptions, SearchOptions
 
 MAX_TEXT_BYTES = 2**20
 MAX_INPUT_IDS = 512  # in what a model is given at once: a sentence of prose, or else a whole text
@@ -34,6 +34,8 @@ INPUTS: dict[str, dict[str, tf.DType]] = {
     "score": {"source": tf.string, "target": tf.string},
     "align": {"source": tf.string, "target": tf.string},
     "generate": {"text": tf.string} | _inputs(SamplingOptions),
+    "continue": {"text": tf.string} | _inputs(ContinuingOptions),
+    "chat": {"text": tf.string} | _inputs(ContinuingOptions),
 }
 
 Signature = Callable[..., dict[str, Any]]

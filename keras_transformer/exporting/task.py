@@ -6,11 +6,11 @@ from typing import Any, ClassVar
 from keras_transformer.exporting.backbone import Backbone
 from keras_transformer.exporting.contents import Kind
 from keras_transformer.exporting.signatures import INPUTS, Signature
-from keras_transformer.generation.options import SamplingOptions, SearchOptions
+from keras_transformer.generation.options import ContinuingOptions, SearchOptions
 from keras_transformer.models.decodable import Decodable
 
 _TEXT = "a"  # one failed request fails the whole load, and some models take very few pieces
-_VALUES = dataclasses.asdict(SearchOptions()) | dataclasses.asdict(SamplingOptions())
+_VALUES = dataclasses.asdict(SearchOptions()) | dataclasses.asdict(ContinuingOptions())
 _VALUES |= {"n": SearchOptions.beam_size, "max_length": 8}
 
 

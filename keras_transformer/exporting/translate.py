@@ -45,8 +45,8 @@ from keras_transformer.prose.answers import (
 from keras_transformer.prose.handling import Prose
 from keras_transformer.prose.lexer import LONG_TERM, LONGEST_TERM
 from keras_transformer.prose.pairs import sentence_pairs, whole_pairs, without_empty_targets
-from keras_transformer.prose.vectors import join_by, matches
 from keras_transformer.prose.words import as_typed
+from keras_transformer.support.vectors import join_by, matches
 from keras_transformer.tokenizers.metadata import treatment
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 

@@ -1,8 +1,10 @@
-"""`generate`: sampling from any model, on any backend."""
+"""`generate` and `stream`: sampling from any model, on any backend."""
 
-import functools
+import inspect
+import itertools
 import math
 import numbers
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import keras
@@ -10,18 +12,14 @@ import numpy as np
 from keras import ops
 
 from keras_transformer.generation import inputs as reading
-from keras_transformer.generation.compiling import compile_function, step_by_step
-from keras_transformer.generation.loop import Stops, Written, sample
-from keras_transformer.generation.memo import memoized
+from keras_transformer.generation.controls import Controls, OwnProcessor
+from keras_transformer.generation.programs import Batch, Program, rounded_length
 from keras_transformer.generation.sampling import Sampling
 from keras_transformer.models.adapters import Adapter
 from keras_transformer.models.adapters.special_ids import NO_ID
 from keras_transformer.models.decodable import Decodable
 from keras_transformer.models.translation import TranslationModel
-from keras_transformer.support.common import Tensor
-
-_SHORTEST = 32  # lengths are rounded up to this, or to a power of two beyond it
-_ROW_STEP = 64  # rows are rounded up to a power of two, or beyond this to its multiples
+from keras_transformer.support.common import Tensor, each_id
 
 
 def generate(
@@ -34,8 +32,12 @@ def generate(
     top_p: float | None = None,
     seed: int | None = None,
     start_id: int | reading.Auto = "auto",
-    end_id: int | reading.Auto | None = "auto",
+    end_id: int | Sequence[int] | reading.Auto | None = "auto",
     pad_id: int | reading.Auto | None = "auto",
+    min_length: int = 0,
+    repetition_penalty: float = 1.0,
+    no_repeat_ngram_size: int = 0,
+    logits_processor: OwnProcessor | Sequence[OwnProcessor] | None = None,
 ) -> Tensor:
     """Draw what follows each prompt, or a target for each source. Each row draws by itself.
 
@@ -50,82 +52,111 @@ def generate(
         top_p: Of those, draw from the fewest that hold this share (nucleus sampling).
         seed: Makes the draws repeatable.
         start_id: What a target begins with. By default the model's own, or else 2.
-        end_id: What ends a row, or None for nothing. By default the model's own, or else 3; but a
-            language model that does not pad with 0 has no end id unless it is given one.
+        end_id: What ends a row: an id, any of several, or None. By default the model's own, or else
+            3; but a language model that does not pad with 0 has none unless it is given one.
         pad_id: For a model whose embeddings do not tell: what pads its inputs, or None.
+        min_length: No end id is drawn before so many ids have been.
+        repetition_penalty: Over 1, it makes the ids that a row has had less likely.
+        no_repeat_ngram_size: No run of so many ids stands twice in a row, its prompt included.
+        logits_processor: A function in `keras.ops`, or several, from `(ids, logits)` to new logits
+            `(B, V)`. `ids` `(B, L)` ends in each row's ids so far, and has -1 before them.
 
     Returns:
         The new ids, `(B, at most max_length)`, padded after the end id. A model with no pad id
         repeats the end id.
     """
-    max_length = reading.whole_number("max_length", max_length, 1)
-    rows = reading.read_rows("inputs", inputs)
-    sampling = _sampling(len(rows), temperature, top_k, top_p, seed)
-    decoded = reading.adapted(model, rows, pad_id=pad_id, start_id=start_id, end_id=end_id)
-    reading.require_own_ids(decoded, pad_id=pad_id)
-    end = decoded.end_id if end_id == "auto" else end_id
-    places, results = reading.batches(rows, decoded), []
-    for batch in places:
-        own = [rows[place] for place in batch], Sampling(*(x[batch] for x in sampling))
-        results.append(_generate(model, decoded, *own, max_length, start_id, end))
-    if decoded.pad_id not in (None, NO_ID):
-        return ops.convert_to_tensor(reading.in_order(results, places, decoded.pad_id))
-    ids = reading.in_order(results, places, NO_ID)
-    return ops.convert_to_tensor(np.where(ids == NO_ID, end or 0, ids).astype("int32"))
+    call = _Call(**locals())
+    results = [call.program.run(batch) for batch in call.batches]
+    return call.joined([written.ids[:, : written.lengths.max()] for written in results])
 
 
-def _generate(
-    model: Any,
-    decoded: Decodable,
-    rows: reading.Rows,
-    sampling: Sampling,
-    max_length: int,
-    start_id: int | reading.Auto,
-    end: int | None,
-) -> np.ndarray:
-    """The new ids of rows that can share a batch."""
-    compiled = _has_fixed_shapes(decoded)
-    inputs: Any
-    if decoded.has_source:
-        first = decoded.start_id if start_id == "auto" else start_id
-        inputs = (
-            _sources(rows, decoded),
-            np.full((len(rows), 1), first, "int32"),
-            np.ones(len(rows), "int32"),
+def stream(model: Any, inputs: Any, **options: Any) -> Iterator[Tensor]:
+    """`generate`, a step at a time: it takes the same arguments, and yields each column, `(B,)`."""
+    arguments = inspect.signature(generate).bind(model, inputs, **options)
+    arguments.apply_defaults()
+    call = _Call(**arguments.arguments)  # now, so that a mistake is refused at once
+
+    def columns() -> Iterator[Tensor]:
+        groups = [call.program.steps(batch) for batch in call.batches]
+        for step, found in enumerate(itertools.zip_longest(*groups)):
+            new = [
+                np.zeros((len(batch.caps), 0), "int32") if x is None else x.ids[:, step : step + 1]
+                for batch, x in zip(call.batches, found, strict=True)
+            ]
+            yield call.joined(new)[:, 0]
+
+    return columns()
+
+
+class _Call:
+    """The arguments, checked, as batches for a program."""
+
+    def __init__(self, model: Any, inputs: Any, max_length: int, **options: Any) -> None:
+        max_length = reading.whole_number("max_length", max_length, 1)
+        rows = reading.read_rows("inputs", inputs)
+        count, (pad_id, start_id, end_id) = (
+            len(rows),
+            (options[f"{x}_id"] for x in ("pad", "start", "end")),
         )
-        max_length = min(max_length, decoded.max_positions or max_length)
-    else:
-        inputs = None, *_prompts(rows, decoded, max_length)
-
-    def make() -> Any:
-        bound = functools.partial(_sample, decoded)
-        return (
-            compile_function(bound, decoded, _suits_xla(decoded))
-            if compiled
-            else step_by_step(bound)
+        sampling = _sampling(
+            count, *(options[x] for x in ("temperature", "top_k", "top_p", "seed"))
         )
+        controls = _controls(count, *(options[name] for name in Controls._fields))
+        is_auto = isinstance(end_id, str) and end_id == "auto"
+        ends = (
+            () if is_auto else tuple(reading.whole_number("end_id", x, 0) for x in each_id(end_id))
+        )
+        first_end = end_id if is_auto else next(iter(ends), None)
+        decoded = reading.adapted(model, rows, pad_id=pad_id, start_id=start_id, end_id=first_end)
+        reading.require_own_ids(decoded, pad_id=pad_id)
+        ends = each_id(decoded.end_id) if is_auto else ends
+        self.program = Program(decoded, ends, _processors(options["logits_processor"]))
+        has_pad = decoded.pad_id is not None and not (
+            isinstance(decoded, Adapter) and decoded.pad_id == NO_ID
+        )
+        self._filler = decoded.pad_id if has_pad else next(iter(ends), 0)
 
-    # Every option is a tensor and every size is rounded up, so few calls need a new program.
-    count = len(rows)
-    rounded = min(_power_of_two(count), math.ceil(count / _ROW_STEP) * _ROW_STEP)
-    caps, ends = np.full(count, max_length, "int32"), np.int32(NO_ID if end is None else end)
-    repeated = np.arange(rounded if _compiles(compiled) else count) % count
-    arguments = keras.tree.map_structure(
-        lambda x: x if x is None else ops.convert_to_tensor(x[repeated]), (inputs, caps, sampling)
+        self._places, self.batches = reading.batches(rows, decoded), []
+        for places in self._places:
+            own = _inputs([rows[place] for place in places], decoded, max_length, start_id)
+            caps = np.full(
+                len(places), min(max_length, decoded.max_positions or max_length), "int32"
+            )
+            chosen = keras.tree.map_structure(lambda x, at=places: x[at], (sampling, controls))
+            self.batches.append(Batch(own, caps, *chosen))
+
+    def joined(self, results: list[np.ndarray]) -> Tensor:
+        """Each batch's ids, as one tensor in the order of the inputs."""
+        ids = reading.in_order(results, self._places, NO_ID)
+        return ops.convert_to_tensor(np.where(ids == NO_ID, self._filler, ids).astype("int32"))
+
+
+def _inputs(
+    rows: reading.Rows, model: Decodable, max_length: int, start_id: Any
+) -> tuple[Any, ...]:
+    """The sources, the prompts and their lengths."""
+    if not model.has_source:
+        return None, *_prompts(rows, model, max_length)
+    ones = np.ones(len(rows), "int32")
+    first = model.start_id if start_id == "auto" else start_id
+    return _sources(rows, model), np.full((len(rows), 1), first, "int32"), ones
+
+
+def _processors(given: Any) -> tuple[OwnProcessor, ...]:
+    own = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
+    if not all(map(callable, own)):
+        raise ValueError(f"`logits_processor` must be a function of ids and logits, not {given!r}.")
+    return own
+
+
+def _controls(count: int, penalty: Any, ngram_size: Any, min_length: Any) -> Controls:
+    if not (isinstance(penalty, numbers.Real) and 0 < float(penalty) < math.inf):
+        raise ValueError(f"`repetition_penalty` must be a positive number, but is {penalty!r}.")
+    return Controls(
+        np.full(count, penalty, "float32"),
+        np.full(count, reading.whole_number("no_repeat_ngram_size", ngram_size, 0), "int32"),
+        np.full(count, reading.whole_number("min_length", min_length, 0), "int32"),
     )
-    program = memoized(model, ("generate", id(decoded)), make)
-    written = program(_rounded_length(max_length), ops.convert_to_tensor(ends), *arguments)
-    ids, lengths, _, finite = (ops.convert_to_numpy(x)[:count] for x in written)
-    if not finite.all():
-        raise ValueError(f"The model gave NaN for row {finite.argmin()}. Check its weights.")
-    return ids[:, : lengths.max()]
-
-
-def _sample(
-    model: Decodable, size: int, end_id: Tensor, inputs: Any, caps: Tensor, sampling: Sampling
-) -> Written:
-    source, prompts, lengths = inputs
-    return sample(model, source, prompts, lengths, Stops(caps, end_id, size), sampling)
 
 
 def _sampling(count: int, temperature: Any, top_k: Any, top_p: Any, seed: Any) -> Sampling:
@@ -158,7 +189,7 @@ def _prompts(rows: reading.Rows, model: Any, max_length: int) -> tuple[np.ndarra
             f"positions, so `max_length` can be at most {max(limit + 1 - lengths.max(), 0)}, not "
             f"{max_length}. Shorten one or the other."
         )
-    return reading.padded(prompts, 0, _rounded_length(lengths.max())).astype("int32"), lengths
+    return reading.padded(prompts, 0, rounded_length(lengths.max())).astype("int32"), lengths
 
 
 def _without_padding(prompt: np.ndarray, model: Any) -> np.ndarray:
@@ -181,31 +212,5 @@ def _sources(rows: reading.Rows, model: Decodable) -> np.ndarray:
     is_known = isinstance(model, Adapter) or isinstance(model.model, TranslationModel)
     if not (are_ids and is_known and model.may_be_padded):
         return source
-    length = min(_rounded_length(source.shape[1]), model.max_source_length or 2**31)
+    length = min(rounded_length(source.shape[1]), model.max_source_length or 2**31)
     return reading.padded(list(source), model.pad_id, length)
-
-
-def _has_fixed_shapes(model: Decodable) -> bool:
-    """Whether the loop can be compiled."""
-    if keras.backend.backend() != "jax":
-        return model.has_fixed_shapes
-    if not model.has_cache:  # on JAX, repeated passes read the padding after the target
-        return model.ignores_padding
-    # JAX must be handed every weight, and only Keras knows which they are.
-    return isinstance(model.model, keras.Layer) and model.has_fixed_shapes
-
-
-def _suits_xla(model: Any) -> bool:
-    return not isinstance(model, Adapter)
-
-
-def _compiles(compiled: bool) -> bool:
-    return compiled and keras.backend.backend() != "torch"
-
-
-def _rounded_length(length: int) -> int:
-    return max(_SHORTEST, _power_of_two(length))
-
-
-def _power_of_two(least: int) -> int:
-    return 1 << (int(least) - 1).bit_length()

@@ -39,7 +39,7 @@ def read_rows(name: str, inputs: Any) -> Rows:
 def adapted(model: Any, rows: Rows, **given: SpecialId) -> Decodable:
     """The model as decoding needs it, given the first input that it is to read."""
     ids: dict[str, Any] = {
-        name: value if value in ("auto", None) else whole_number(name, value, 0)
+        name: value if value in ("auto", None) else whole_number(name, value, -(name == "pad_id"))
         for name, value in given.items()
     }
     features = None if _are_ids(rows) else rows[0].shape
@@ -50,7 +50,7 @@ def adapted(model: Any, rows: Rows, **given: SpecialId) -> Decodable:
 def require_own_ids(model: Any, **given: SpecialId) -> None:
     for name, value in given.items():
         own = getattr(model, name)
-        if value not in ("auto", None if own == NO_ID else own):
+        if value not in ("auto", own, None if own == NO_ID else own):
             raise ValueError(f"`{name}` is {value}, but the model has its own, {own}. Omit it.")
 
 
@@ -86,14 +86,14 @@ def read_source(name: str, rows: Rows, model: Decodable) -> tuple[np.ndarray, bo
 
 
 def check_ids(name: str, rows: Rows, model: Decodable) -> None:
-    size = model.vocabulary_size
+    size, pad_id = model.vocabulary_size, None if model.has_source else model.pad_id
     for index, row in enumerate(rows):
         if not _are_ids([row]):
             raise ValueError(
                 f"The model reads ids, so `{name}` must be (batch, length) of whole numbers, but "
                 f"row {index} is {row.dtype} of shape {row.shape}."
             )
-        outside = row[(row < 0) | (row >= (size or 2**31))]
+        outside = row[((row < 0) | (row >= (size or 2**31))) & (row != pad_id)]
         if outside.size:
             ids = f"run from 0 to {size - 1}" if size else "start at 0"
             raise ValueError(f"Row {index} of `{name}` holds {outside[0]}, but the ids {ids}.")

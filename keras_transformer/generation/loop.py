@@ -1,10 +1,12 @@
-"""The sampling loop, in `keras.ops`. `generate` and every export draw through it."""
+"""The sampling loop, in `keras.ops`. `generate`, `stream` and every export draw through it."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from keras import ops
 
+from keras_transformer.generation.controls import Controls, OwnProcessor
 from keras_transformer.generation.processors import Hypotheses, LogitsProcessor
 from keras_transformer.generation.sampling import Sampling, draw
 from keras_transformer.models.decodable import Decodable
@@ -23,84 +25,145 @@ class Stops(NamedTuple):
     """When each row stops."""
 
     caps: Tensor  # (B,) the most ids to write, at least 1
-    end_id: Tensor  # -1 for none
+    end_ids: Tensor  # (E,); -1 for none
     size: Tensor  # `N`, no less than any cap; a number where shapes must be known
 
 
-def sample(
-    model: Decodable,
-    source: Tensor | None,
-    prompts: Tensor,
-    lengths: Tensor,
-    stops: Stops,
-    sampling: Sampling,
-    processors: Sequence[LogitsProcessor] = (),
-    weights: OutputWeights | None = None,
-) -> Written:
-    """Draw what follows each prompt, a token at a time.
+class Prefilled(NamedTuple):
+    """What stays the same from step to step."""
 
-    Args:
-        source: A translator's, whose prompts are its start id alone.
-        prompts: `(B, P)`, padded at the end.
-        lengths: `(B,)`, each at least 1, and within the model's positions.
-        stops: The model's positions may allow fewer ids than these.
-        processors: Each sees one hypothesis for each row, and every id.
-        weights: `model.output_weights()`, where they are already at hand.
+    memory: Nest
+    weights: OutputWeights
+    lengths: Tensor  # (B,) of the prompts
+    caps: Tensor  # (B,) within the model's positions
+
+
+class State(NamedTuple):
+    steps: Tensor  # so far
+    ids: Tensor  # (B, P + N): -1s, and then the prompt and the new ids
+    written: Written
+    cache: Nest
+    processors: Nest
+
+
+@dataclasses.dataclass(frozen=True)
+class Sampler:
+    """Draws what follows each prompt, a token at a time.
+
+    Attributes:
+        controls, own, processors: They change the logits, in this order. Each of the last sees one
+            hypothesis for each row, and every id.
+        until: From what has been written, whether each row is to end there.
     """
-    if limit := model.max_positions:
-        stops = stops._replace(caps=ops.minimum(stops.caps, limit + 1 - lengths))
-    weights = model.output_weights() if weights is None else weights
-    if source is None:
-        earlier, position, first = _aligned_at_their_ends(prompts, lengths)
-        memory, cache = model.prefill(
-            earlier, ops.shape(prompts)[1] + stops.size, position, weights
-        )
-    else:
-        (memory, cache), first = model.prefill(source, stops.size), prompts[:, 0]
 
-    rows = ops.arange(ops.shape(first)[0], dtype="int32")
-    columns = ops.arange(stops.size, dtype="int32")
+    model: Decodable
+    stops: Stops
+    sampling: Sampling
+    controls: Controls | None = None
+    own: Sequence[OwnProcessor] = ()
+    processors: Sequence[LogitsProcessor] = ()
+    until: Callable[[Written], Tensor] | None = None
 
-    def going(written: Written) -> Tensor:
-        return ~written.ended & (written.lengths < stops.caps)
+    def run(self, *inputs: Any) -> Written:
+        """All the steps, in one loop. It takes the arguments of `prefill`."""
+        fixed, start = self.prefill(*inputs)
 
-    def step(count: Tensor, last: Tensor, written: Written, cache: Nest, states: Nest) -> Any:
-        # A row that has stopped stays within its cap, and what it draws is dropped.
-        position = lengths - 1 + ops.minimum(count, stops.caps - 1)
-        logits, cache = model.step(last[:, None], position, memory, cache, weights)
-        logits, active = ops.cast(logits, "float32"), going(written)
+        def going(*state: Any) -> Tensor:
+            return ops.any(is_going(fixed, State(*state).written))
+
+        def step(*state: Any) -> tuple[Any, ...]:
+            return tuple(self.step(fixed, State(*state)))
+
+        return State(*ops.while_loop(going, step, tuple(start))).written
+
+    def prefill(
+        self,
+        source: Tensor | None,
+        prompts: Tensor,
+        lengths: Tensor,
+        weights: OutputWeights | None = None,
+    ) -> tuple[Prefilled, State]:
+        """Read the sources, or the prompts up to their last ids.
+
+        Args:
+            source: A translator's, whose prompts are its start id alone.
+            prompts: `(B, P)`, padded at the end.
+            lengths: `(B,)`, each at least 1, and within the model's positions.
+            weights: `model.output_weights()`, where they are already at hand.
+        """
+        model, (caps, end_ids, size) = self.model, self.stops
+        if limit := model.max_positions:
+            caps = ops.minimum(caps, limit + 1 - lengths)
+        weights = model.output_weights() if weights is None else weights
+        ids, positions = _aligned_at_their_ends(prompts, lengths)
+        if source is None:
+            room = ops.shape(prompts)[1] + size
+            memory, cache = model.prefill(ids[:, :-1], room, positions[:, 0], weights)
+        else:
+            memory, cache = model.prefill(source, size)
+
+        zeros = ops.zeros_like(lengths)
+        nothing = zeros[:, None] * ops.arange(size, dtype="int32")
+        filler = ops.maximum(end_ids[0], 0) if model.pad_id is None else model.pad_id
+        ids = ops.concatenate([nothing - 1, ops.where(positions >= 0, ids, -1)], axis=1)
+        written = Written(nothing + filler, zeros, zeros > 0, zeros == 0)
+        states = [processor.initial_state(_each_row(lengths)) for processor in self.processors]
+        start = State(ops.convert_to_tensor(0, "int32"), ids, written, cache, states)
+        return Prefilled(memory, weights, lengths, caps), start
+
+    def step(self, fixed: Prefilled, state: State) -> State:
+        """A row that has stopped stays within its cap, and what it draws is dropped."""
+        count, ids, written, cache, states = state
+        position = fixed.lengths - 1 + ops.minimum(count, fixed.caps - 1)
+        logits, cache = self.model.step(ids[:, -1:], position, fixed.memory, cache, fixed.weights)
+        logits, active = ops.cast(logits, "float32"), is_going(fixed, written)
         finite = written.finite & ~(active & ops.isnan(logits[:, 0]))
-        for processor, state in zip(processors, states, strict=True):
-            so_far = ops.concatenate([first[:, None], written.ids[:, :count]], axis=1)[:, None]
-            room = ops.maximum(stops.caps - count, 1)[:, None]
-            vocabulary = ops.arange(ops.shape(logits)[1], dtype="int32")
-            seen = Hypotheses(rows, so_far, ops.zeros_like(logits[:, :1]), room, vocabulary)
-            logits = logits + processor.rule_out(seen, state)[:, 0]
-        drawn = ops.reshape(draw(logits, sampling, count), ops.shape(last))
-        states = [x.advance(state, drawn) for x, state in zip(processors, states, strict=True)]
+        drawn = draw(self._processed(logits, fixed, state), self.sampling, count)
+        drawn = ops.reshape(drawn, (ops.shape(ids)[0], 1))
+
+        is_new = active[:, None] & (ops.arange(self.stops.size, dtype="int32") == count)
         written = Written(
-            ids=ops.where(active[:, None] & (columns == count), drawn[:, None], written.ids),
+            ids=ops.where(is_new, drawn, written.ids),
             lengths=written.lengths + ops.cast(active, "int32"),
-            ended=written.ended | (active & (drawn == stops.end_id)),
+            ended=written.ended | (active & ops.any(drawn == self.stops.end_ids, axis=1)),
             finite=finite,
         )
-        return count + 1, drawn, written, cache, states
+        if self.until is not None:
+            written = written._replace(ended=written.ended | self.until(written))
+        states = [
+            x.advance(own, drawn[:, 0]) for x, own in zip(self.processors, states, strict=True)
+        ]
+        ids = ops.concatenate([ids[:, 1:], drawn], axis=1)
+        return State(count + 1, ids, written, cache, states)
 
-    zeros = ops.zeros_like(first)
-    filler = ops.maximum(stops.end_id, 0) if model.pad_id is None else model.pad_id
-    empty = Written(zeros[:, None] * columns + filler, zeros, zeros > 0, zeros == 0)
-    states = [processor.initial_state(rows) for processor in processors]
-    start = ops.convert_to_tensor(0, "int32"), first, empty, cache, states
-    return ops.while_loop(lambda *loop: ops.any(going(loop[2])), step, start)[2]
+    def _processed(self, logits: Tensor, fixed: Prefilled, state: State) -> Tensor:
+        if self.controls is not None:
+            logits = self.controls(state.ids, logits, state.steps, self.stops.end_ids)
+        for process in self.own:
+            logits = ops.reshape(process(state.ids, logits), ops.shape(logits))
+        for processor, own in zip(self.processors, state.processors, strict=True):
+            seen = Hypotheses(
+                _each_row(logits),
+                state.ids[:, None, -1 - state.steps :],
+                ops.zeros_like(logits[:, :1]),
+                ops.maximum(fixed.caps - state.steps, 1)[:, None],
+                ops.arange(ops.shape(logits)[1], dtype="int32"),
+            )
+            logits = logits + processor.rule_out(seen, own)[:, 0]
+        return logits
 
 
-def _aligned_at_their_ends(prompts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """With the padding in front, one pass reads every prompt up to its last id.
+def is_going(fixed: Prefilled, written: Written) -> Tensor:
+    return ~written.ended & (written.lengths < fixed.caps)
 
-    Gives those ids, the position of the first column, and the last ids.
-    """
-    rows, width = ops.shape(prompts)
-    positions = ops.arange(-width - 1, 0, dtype="int32") + lengths[:, None]  # (B, P + 1)
-    places = ops.arange(rows, dtype="int32")[:, None] * width + ops.maximum(positions, 0)
-    ids = ops.take(ops.reshape(prompts, (-1,)), places, axis=0)
-    return ids[:, :-1], positions[:, 0], ids[:, -1]
+
+def _each_row(x: Tensor) -> Tensor:
+    return ops.arange(ops.shape(x)[0], dtype="int32")
+
+
+def _aligned_at_their_ends(prompts: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """With the padding in front, one pass reads them all. Gives `(B, P + 1)` ids and positions."""
+    width = ops.shape(prompts)[1]
+    positions = ops.arange(-width - 1, 0, dtype="int32") + lengths[:, None]
+    places = _each_row(prompts)[:, None] * width + ops.maximum(positions, 0)
+    return ops.take(ops.reshape(prompts, (-1,)), places, axis=0), positions

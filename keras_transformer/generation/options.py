@@ -31,3 +31,12 @@ class SamplingOptions:
     top_k: int = _option(0, "Draw from this many likeliest pieces; 0 for all.", (0, 2**31 - 1))
     top_p: float = _option(1.0, "Of those, from the fewest that hold this share.", (1e-6, 1))
     seed: int = _option(0, "Fixes the sample of a text.", (2 - 2**31, 2**31 - 2))
+
+
+@dataclasses.dataclass(frozen=True)
+class ContinuingOptions(SamplingOptions):
+    """What a request to a language model may choose besides."""
+
+    repetition_penalty: float = _option(1.0, "Over 1, pieces repeat less.", (0.01, 100))
+    no_repeat_ngram_size: int = _option(0, "No run of so many pieces repeats; 0 for any.", (0, 64))
+    stop: str = _option("", "The text ends before this; empty for none.")

@@ -13,14 +13,16 @@ class Prefixes:
 
     A prefix's whole words are forced as the tokenizer splits them. Its last word may be unfinished,
     and the finished word may well split differently, so any pieces that spell it are allowed.
-    It needs the whole vocabulary to be scored.
+    It needs the whole vocabulary to be scored. With `as_bytes`, all of a prefix is only spelled.
     """
 
-    def __init__(self, texts: tf.Tensor, tokenizer: Tokenizer) -> None:
+    def __init__(self, texts: tf.Tensor, tokenizer: Tokenizer, as_bytes: bool = False) -> None:
         self._pieces = tf.constant([*tokenizer.piece_bytes(), b""])  # the last is for ids beyond
         none = tf.zeros([tf.size(texts), 0], tf.int32), tf.zeros_like(texts, tf.int32), texts
-        self._forced, self._forced_count, self._tails = tf.cond(
-            tf.reduce_all(texts == ""), lambda: none, lambda: _split(texts, tokenizer)
+        self._forced, self._forced_count, self._tails = (
+            none
+            if as_bytes
+            else tf.cond(tf.reduce_all(texts == ""), lambda: none, lambda: _split(texts, tokenizer))
         )
         self.lengths = self._forced_count + tf.strings.length(self._tails)  # in ids, at most
         self._steps = tf.reduce_max(self.lengths)

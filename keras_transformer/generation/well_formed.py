@@ -1,5 +1,8 @@
 """Keeping the search from writing an unknown piece or broken UTF-8."""
 
+import functools
+from collections.abc import Sequence
+
 import numpy as np
 import tensorflow as tf
 
@@ -29,7 +32,7 @@ _UTF8 = [
     (7, 0x80, 0x8F, 2),
 ]
 _BYTES_OWED = np.array([0, 1, 2, 3, 2, 2, 3, 3])  # in each state
-_NEVER = 0xFF  # no state takes this byte, so it stands for the ids that spell nothing
+_BROKEN = 8  # a state that no text comes back from
 _IMPOSSIBLE = np.iinfo(np.int32).max
 
 
@@ -41,24 +44,23 @@ class WellFormed:
     Args:
         tokenizer: The target's.
         vocabulary: The ids that the search scores, `Scored.ids`.
+        end_ids: Any that end a text beside the tokenizer's own.
     """
 
-    def __init__(self, tokenizer: Tokenizer, vocabulary: tf.Tensor) -> None:
-        # A piece of whole characters acts as its like in ASCII does.
-        pieces = tokenizer.piece_bytes()
-        acts_as = [piece[0] if len(piece) == 1 else 0 if piece else _NEVER for piece in pieces]
-        if tokenizer.end_id is not None:
-            acts_as[tokenizer.end_id] = 0
-        self._has_bytes = any(0x80 <= byte < _NEVER for byte in acts_as)
-        self._acts_as = tf.cast(tf.constant([*acts_as, _NEVER], tf.uint8), tf.int32)
-
-        following, owed = np.zeros((8, 256), np.int32), np.full((8, 256), _IMPOSSIBLE, np.int32)
-        for state, first, last, after in _UTF8:
-            following[state, first : last + 1] = after
-            owed[state, first : last + 1] = _BYTES_OWED[after]
-        self._following, self._owed = tf.constant(following.ravel()), tf.constant(owed)
-        self._scored_bytes = self._bytes(vocabulary)
-        impossible = tf.gather(owed[0], self._scored_bytes) == _IMPOSSIBLE
+    def __init__(
+        self, tokenizer: Tokenizer, vocabulary: tf.Tensor, end_ids: Sequence[int] = ()
+    ) -> None:
+        pieces = [*tokenizer.piece_bytes(), b""]  # the last is for a model's spare ids
+        for end_id in (*tokenizer.end_ids, *end_ids):
+            pieces[end_id] = b" "
+        # Pieces that lead from each state to the same one are of a kind, and there are few kinds.
+        following, kinds = np.unique(list(map(_states_after, pieces)), axis=0, return_inverse=True)
+        owed = np.append(_BYTES_OWED, _IMPOSSIBLE).astype(np.int32)[following.T]  # (8, kinds)
+        self._has_bytes = bool(((following > 0) & (following < _BROKEN)).any())
+        self._kinds, self._num_kinds = tf.constant(kinds.ravel(), tf.uint8), len(following)
+        self._following = tf.constant(following.T.ravel() % _BROKEN, tf.int32)
+        self._owed, self._scored = tf.constant(owed), self._kind(vocabulary)
+        impossible = tf.gather(owed[0], self._scored) == _IMPOSSIBLE
         self._between_characters = minus_infinity(impossible)[None, None]
 
     def initial_state(self, rows: tf.Tensor) -> Nest:
@@ -69,9 +71,8 @@ class WellFormed:
             return self._between_characters
 
         def for_each_hypothesis() -> tf.Tensor:
-            owed = tf.gather(self._owed, tf.reshape(state, tf.shape(step.log_probs)))  # (A, K, 256)
-            by_byte = minus_infinity(owed >= step.room[..., None])
-            return tf.gather(by_byte, self._scored_bytes, axis=2)
+            owed = tf.gather(self._owed, tf.reshape(state, tf.shape(step.log_probs)))
+            return tf.gather(minus_infinity(owed >= step.room[..., None]), self._scored, axis=2)
 
         unusual = (tf.reduce_max(state) > 0) | (tf.reduce_min(step.room) <= _BYTES_OWED.max())
         return seldom(unusual, for_each_hypothesis, lambda: self._between_characters)
@@ -79,8 +80,25 @@ class WellFormed:
     def advance(self, state: Nest, token_ids: tf.Tensor) -> Nest:
         if not self._has_bytes:
             return state
-        return tf.gather(self._following, state * 256 + self._bytes(token_ids))
+        return tf.gather(self._following, state * self._num_kinds + self._kind(token_ids))
 
-    def _bytes(self, ids: tf.Tensor) -> tf.Tensor:
-        """A model may have spare ids beyond its tokenizer's."""
-        return tf.gather(self._acts_as, tf.minimum(ids, self._acts_as.shape[0] - 1))
+    def _kind(self, ids: tf.Tensor) -> tf.Tensor:
+        return tf.cast(tf.gather(self._kinds, tf.minimum(ids, self._kinds.shape[0] - 1)), tf.int32)
+
+
+def _states_after(piece: bytes) -> tuple[int, ...]:
+    """From each state. A piece that spells nothing breaks the text."""
+    if piece.isascii():
+        return (0 if piece else _BROKEN, *[_BROKEN] * 7)
+    states = np.arange(8)
+    for byte in piece:
+        states = _transitions()[states, byte]
+    return tuple(states)
+
+
+@functools.cache
+def _transitions() -> np.ndarray:
+    table = np.full((_BROKEN + 1, 256), _BROKEN)
+    for state, first, last, after in _UTF8:
+        table[state, first : last + 1] = after
+    return table

@@ -30,6 +30,8 @@ class MultiHeadAttention(AttentionLayer):
             attention), which shrinks the KV cache.
         positions: "rotary" (RoPE) or "relative" (T5's bias), to make scores depend on distance.
         rotary_base: The slowest rotation takes about `2 pi rotary_base` positions for a turn.
+        rotary_scaling: Divides the rotations' speeds, to reach a longer context: one number, or one
+            for each of a head's `d / 2` pairs of channels.
         use_bias: Whether the projections have biases.
         kernel_initializer, kernel_regularizer: For their kernels, as in `Dense`.
         count_padding: Count positions from a row's first place, even if it holds padding.
@@ -64,6 +66,7 @@ class MultiHeadAttention(AttentionLayer):
         num_key_value_heads: int | None = None,
         positions: str | None = None,
         rotary_base: float = 10_000,
+        rotary_scaling: Any = None,
         use_bias: bool = True,
         kernel_initializer: Any = "glorot_uniform",
         kernel_regularizer: Any = None,
@@ -75,6 +78,7 @@ class MultiHeadAttention(AttentionLayer):
         self.num_key_value_heads = num_heads if num_key_value_heads is None else num_key_value_heads
         self.positions, self.rotary_base, self.count_padding = positions, rotary_base, count_padding
         self.sliding_window, self.use_bias = sliding_window, use_bias
+        self.rotary_scaling = rotary_scaling
         self.kernel_initializer = keras.initializers.get(kernel_initializer)
         self.kernel_regularizer = keras.regularizers.get(kernel_regularizer)
         self.dropout = Dropout(dropout, **self.part("dropout"))
@@ -102,8 +106,8 @@ class MultiHeadAttention(AttentionLayer):
         queries, keys, values = self.project(x, context)  # each (B, H, length, d)
         if self.positions == "rotary":
             query_positions, key_positions = context.rotary_positions()
-            queries = rotate(queries, query_positions, self.rotary_base)
-            keys = rotate(keys, key_positions, self.rotary_base)
+            queries = rotate(queries, query_positions, self.rotary_base, self.rotary_scaling)
+            keys = rotate(keys, key_positions, self.rotary_base, self.rotary_scaling)
 
         pattern = context.pattern._replace(window=self.sliding_window)  # who may see whom
         if cache is not None:  # the earlier tokens' keys and values join these

@@ -48,7 +48,7 @@ class EncoderBlock(EncoderCall, Block):
         normalization: "layer", "rms" (RMSNorm), "group" (a group of channels for each head, within
             one token) or "batch" (over the batch's real tokens; if causal, over those no later).
         layer_norm_epsilon: Added to the variance, in every kind of norm.
-        key_dim, sliding_window, num_key_value_heads, positions, rotary_base: See
+        key_dim, sliding_window, num_key_value_heads, positions, rotary_base, rotary_scaling: See
             `MultiHeadAttention`.
         activation, use_bias, kernel_initializer, kernel_regularizer: See `FeedForward`.
         attention, feed_forward: A layer of your own, a copy of which becomes the self-attention or

@@ -142,6 +142,7 @@ class TokenEmbedding(NotRecomputed, StoresLora, StoresMasking, keras.layers.Embe
         return self.call(*args, **kwargs)
 
     def enable_lora(self, *args: Any, **kwargs: Any) -> None:
+        self.trainable = True  # or the adapter would be frozen too
         super().enable_lora(*args, **kwargs)
         parts.renew_models_of(self)
 

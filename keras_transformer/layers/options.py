@@ -23,6 +23,7 @@ class BlockOptions:
     layer_norm_epsilon: float = 1e-5
     positions: str | None = None
     rotary_base: float = 10_000.0
+    rotary_scaling: Any = None
     sliding_window: int | None = None
     key_dim: int | None = None
     num_key_value_heads: int | None = None

@@ -146,14 +146,15 @@ def sinusoids(positions: Tensor, width: int, dtype: str = "float32") -> Tensor:
     return ops.where(np.arange(width) % 2 == 0, ops.sin(angles), ops.cos(angles))
 
 
-def rotate(x: Tensor, positions: Tensor, base: float) -> Tensor:
+def rotate(x: Tensor, positions: Tensor, base: float, scaling: Any = None) -> Tensor:
     """RoPE (Su et al. 2021): turn channels `i` and `i + d/2` by a position's angle.
 
     The dot product of two rotated vectors depends on the distance between their positions alone.
-    `x` is `(B, H, T, d)` and `positions` is `(B or 1, T)`.
+    `x` is `(B, H, T, d)` and `positions` is `(B or 1, T)`. `scaling` slows each rotation.
     """
     half = x.shape[-1] // 2
-    rates = np.tile(base ** -(np.arange(half) / half), 2) * np.repeat([-1, 1], half)
+    rates = base ** -(np.arange(half) / half) / np.asarray(1 if scaling is None else scaling)
+    rates = np.tile(rates, 2) * np.repeat([-1, 1], half)
     angles = _angles(ops.expand_dims(positions, 1), rates, wide_dtype(x))
     first, second = ops.split(x, 2, axis=-1)
     swapped = ops.concatenate([second, first], axis=-1)

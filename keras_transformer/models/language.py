@@ -1,6 +1,6 @@
 """The Transformer's decoder by itself: a model that continues a text."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 from keras import ops
@@ -22,6 +22,7 @@ class LanguageModel(TokenModel):
 
     It takes the arguments of `Transformer`, but for those about a source. Any special id may be
     None: with `pad_id=None` nothing is masked, and with `end_id=None` nothing ends a text.
+    Where every id is a token, pad with -1. `end_id` may be a list, any of which ends a text.
 
     >>> model = LanguageModel(50, num_layers=2, hidden_dim=16, intermediate_dim=32, num_heads=2)
     >>> tuple(model(ops.array([[2, 5, 6]])).shape)
@@ -37,7 +38,7 @@ class LanguageModel(TokenModel):
         *,
         pad_id: int | None = 0,
         start_id: int | None = 2,
-        end_id: int | None = 3,
+        end_id: int | Sequence[int] | None = 3,
         **kwargs: Any,
     ) -> None:
         options = ModelOptions.take(kwargs)

@@ -18,7 +18,7 @@ from keras_transformer.losses.labels import over_vocabulary
 from keras_transformer.models import fitting
 from keras_transformer.models.options import ModelOptions
 from keras_transformer.support import replicas
-from keras_transformer.support.common import Shape, Tensor, check_choice
+from keras_transformer.support.common import Shape, Tensor, check_choice, each_id
 
 AttentionWeights = dict[str, list[Tensor]]
 
@@ -43,7 +43,7 @@ class TokenModel(Composite, keras.Model):
         *,
         pad_id: int | None,
         start_id: int | None,
-        end_id: int | None,
+        end_id: Any,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -135,16 +135,17 @@ class TokenModel(Composite, keras.Model):
             self.logit_bias = self.add_weight((size,), "zeros", name="logit_bias")
 
     def check_special_ids(self, size: int) -> None:
-        ids = self.pad_id, self.start_id, self.end_id
-        if not all(special is None or 0 <= special < size for special in ids):
+        ids, ends = (self.pad_id, self.start_id, self.end_id), each_id(self.end_id)
+        within = [*each_id(self.start_id), *ends, *set(each_id(self.pad_id)) - {-1}]
+        if not all(0 <= special < size for special in within):
             raise ValueError(
                 f"The pad, start and end ids {ids} must lie within the vocabulary, which has "
                 f"{size} ids."
             )
-        if self.end_id is not None and self.end_id == self.pad_id:
+        if self.pad_id in ends:
             raise ValueError(
-                f"`pad_id` and `end_id` are both {self.end_id}. Padding is not learned, so the "
-                "model would never end a text. Pad with an id that no text holds."
+                f"`pad_id` and `end_id` are both {self.pad_id}. Padding is not learned, so the "
+                "model would never end a text. Pad with -1, or an id that no text holds."
             )
 
     def input_signature(self) -> Any:
@@ -216,9 +217,7 @@ class TokenModel(Composite, keras.Model):
         return call
 
     def get_config(self) -> dict[str, Any]:
-        config = configs.arguments(self)
-        config |= {"name": self.name, "trainable": self.trainable, "dtype": self.dtype_policy.name}
-        return config | {"parts": changes} if (changes := configs.changes(self)) else config
+        return configs.of_model(self)
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:

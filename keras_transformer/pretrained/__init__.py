@@ -1,1 +1,1 @@
-"""Other projects' checkpoints, as ordinary run folders."""
+"""Published checkpoints, as ordinary Keras models and tokenizers."""

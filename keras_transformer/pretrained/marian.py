@@ -18,15 +18,16 @@ from keras_transformer.errors import InputError
 from keras_transformer.layers.positions import sinusoids
 from keras_transformer.models import Transformer
 from keras_transformer.pretrained.checkpoint import Checkpoint
-from keras_transformer.runs import Vocabulary
+from keras_transformer.pretrained.family import ACTIVATIONS
 from keras_transformer.support.common import RULED_OUT
 from keras_transformer.tokenizers.metadata import Metadata
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
+TASK = "translate"
+
 _ATTENTIONS = {"self_attn": "self_attention", "encoder_attn": "cross_attention"}
 _READERS = {"q_proj": "query_dense", "k_proj": "key_dense", "v_proj": "value_dense"}
 _Piece = ModelProto.SentencePiece
-_ACTIVATIONS = dict.fromkeys(("gelu_new", "gelu_fast", "gelu_pytorch_tanh"), "gelu_tanh")
 _HEAD, _BIAS = "lm_head.weight", "final_logits_bias"
 REQUIRED_TENSORS = (_BIAS,)  # a tf_model.h5 from before September 2022 lacks it
 
@@ -34,14 +35,12 @@ REQUIRED_TENSORS = (_BIAS,)  # a tf_model.h5 from before September 2022 lacks it
 _PUNCTUATION = dict(zip("’“”《》「」、∶━〈〉【】", '\'"""""",:-<>[]', strict=True)) | {"。": ". "}
 
 
-def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
+def tokenizer(checkpoint: Checkpoint) -> Tokenizer:
     source, target = (_renumbered(checkpoint, name) for name in ("source.spm", "target.spm"))
     _read_punctuation_as_in_training(source)
     metadata = Metadata(prose=True)  # whatever the prefix, since Marian has no other task
-    return Vocabulary(
-        Tokenizer(source.SerializeToString(), task_prefix=task_prefix, metadata=metadata),
-        Tokenizer(target.SerializeToString()),
-    )
+    of_targets = Tokenizer(target.SerializeToString())
+    return Tokenizer(source.SerializeToString(), metadata=metadata, target=of_targets)
 
 
 def _read_punctuation_as_in_training(model: ModelProto) -> None:
@@ -85,7 +84,7 @@ def _renumbered(checkpoint: Checkpoint, name: str) -> ModelProto:
     return renumbered
 
 
-def build(checkpoint: Checkpoint) -> Transformer:
+def build(checkpoint: Checkpoint, tokenizer: Tokenizer) -> Transformer:
     config = checkpoint.config
     checkpoint.require(
         share_encoder_decoder_embeddings=True,
@@ -102,7 +101,7 @@ def build(checkpoint: Checkpoint) -> Transformer:
         num_heads=config["encoder_attention_heads"],
         intermediate_dim=config["encoder_ffn_dim"],
         dropout=config.get("dropout", 0.1),
-        activation=_ACTIVATIONS.get(activation, activation),
+        activation=ACTIVATIONS.get(activation, activation),
         tie_output=bool(config.get("tie_word_embeddings", True) and config.get("scale_embedding")),
         output_bias=True,
         pad_id=config["pad_token_id"],

@@ -13,17 +13,11 @@ from keras_transformer.errors import InputError
 from keras_transformer.layers.positions import RelativeBias
 from keras_transformer.models import Transformer
 from keras_transformer.pretrained.checkpoint import Checkpoint
-from keras_transformer.runs import Vocabulary
+from keras_transformer.pretrained.family import ACTIVATIONS, GATED
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
-_TANH_GELUS = ("gelu_new", "gelu_fast", "gelu_accurate", "gelu_pytorch_tanh", "gelu_python_tanh")
-_ACTIVATIONS = {
-    "relu": "relu",
-    **dict.fromkeys(("gelu", "gelu_python"), "gelu"),
-    **dict.fromkeys(_TANH_GELUS, "gelu_tanh"),
-    **dict.fromkeys(("silu", "swish"), "silu"),
-}
-_GATED = {"relu": "reglu", "gelu_tanh": "geglu", "silu": "swiglu"}
+TASK = "translate"
+
 _ATTENTION = {"q": "query_dense", "k": "key_dense", "v": "value_dense", "o": "output_dense"}
 _SUBLAYERS = {
     "encoder": {"SelfAttention": "self_attention", "DenseReluDense": "feed_forward"},
@@ -36,14 +30,15 @@ _SUBLAYERS = {
 _HEAD = "lm_head.weight"
 # The first releases store this, but no implementation reads it.
 _UNUSED = "decoder.block.0.layer.1.EncDecAttention.relative_attention_bias.weight"
-REQUIRED_TENSORS = ()
 
 
-def vocabulary(checkpoint: Checkpoint, task_prefix: str) -> Vocabulary:
-    return Vocabulary(Tokenizer.load(checkpoint.file("spiece.model"), task_prefix=task_prefix))
+def tokenizer(checkpoint: Checkpoint) -> Tokenizer:
+    if checkpoint.has_file("spiece.model"):
+        return Tokenizer.load(checkpoint.file("spiece.model"))
+    return checkpoint.tokenizer()
 
 
-def build(checkpoint: Checkpoint) -> Transformer:
+def build(checkpoint: Checkpoint, tokenizer: Tokenizer) -> Transformer:
     config = checkpoint.config
     checkpoint.require(
         relative_attention_num_buckets=RelativeBias.BUCKETS,
@@ -81,9 +76,9 @@ def _activation(checkpoint: Checkpoint) -> str:
     name = config.get("dense_act_fn", default)
     is_gated = config.get("is_gated_act", kind.startswith("gated-"))
     supported = {
-        theirs: _GATED[ours] if is_gated else ours
-        for theirs, ours in _ACTIVATIONS.items()
-        if ours in _GATED or not is_gated
+        theirs: GATED[ours] if is_gated else ours
+        for theirs, ours in ACTIVATIONS.items()
+        if ours in GATED or not is_gated
     }
     if name not in supported:
         raise InputError(

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from keras_transformer.prose.required import Required
 from keras_transformer.prose.sentences import NEEDS_NO_SPACE, split_sentences
-from keras_transformer.prose.vectors import (
+from keras_transformer.support.vectors import (
     count_by,
     following,
     join_by,

@@ -7,7 +7,7 @@ import tensorflow as tf
 import tensorflow_text
 
 from keras_transformer.prose.nfkc import is_nfkc, nfkc
-from keras_transformer.prose.vectors import count_by, matches
+from keras_transformer.support.vectors import count_by, matches
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 _BYTE = re.compile("<0x[0-9A-F]{2}>")

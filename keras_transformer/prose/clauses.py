@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from keras_transformer.prose.lexer import Kind, Tokens, is_kind
 from keras_transformer.prose.sentences import Cuts, cut_sentences, joined_segments
-from keras_transformer.prose.vectors import (
+from keras_transformer.support.vectors import (
     following,
     group_total,
     join_by,

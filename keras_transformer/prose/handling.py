@@ -15,7 +15,8 @@ from keras_transformer.prose.reading import Reader, Reading
 from keras_transformer.prose.required import collect, find
 from keras_transformer.prose.restoring import Attend, restore
 from keras_transformer.prose.sentences import LANGUAGE_TOKEN, NEEDS_NO_SPACE
-from keras_transformer.prose.vectors import (
+from keras_transformer.prose.words import Words, as_read
+from keras_transformer.support.vectors import (
     count_by,
     counts_in,
     following,
@@ -24,7 +25,6 @@ from keras_transformer.prose.vectors import (
     places,
     running_count,
 )
-from keras_transformer.prose.words import Words, as_read
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from keras_transformer.prose.vectors import (
+from keras_transformer.support.vectors import (
     among,
     count_by,
     cut_after,

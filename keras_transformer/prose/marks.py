@@ -9,7 +9,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 from keras_transformer.prose.lexer import MARKS, POSITIONAL, Kind, is_kind
-from keras_transformer.prose.vectors import following, matches, places, previous, running_count
+from keras_transformer.support.vectors import following, matches, places, previous, running_count
 
 _INSIDE = 0.5  # a word goes inside an element if that explains more than this share of it
 _NOWHERE = -1

@@ -13,7 +13,7 @@ from collections.abc import Iterable
 import tensorflow as tf
 import tensorflow_text
 
-from keras_transformer.prose.vectors import cut_after, join_by, matches, places
+from keras_transformer.support.vectors import cut_after, join_by, matches, places
 
 
 def nfkc(words: tf.Tensor) -> tf.Tensor:

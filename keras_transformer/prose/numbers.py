@@ -4,7 +4,7 @@ import tensorflow as tf
 
 from keras_transformer.prose.characters import lower, plain
 from keras_transformer.prose.lexer import LETTER, NUMBER, STAND_IN
-from keras_transformer.prose.vectors import counts_in, cut_after, matches, occurrence, places
+from keras_transformer.support.vectors import counts_in, cut_after, matches, occurrence, places
 
 _WITH_A_DECIMAL_POINT = ("ar", "bn", "en", "he", "hi", "ja", "ko", "ms", "sw", "ta", "th", "zh")
 _CURRENCIES = {

@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from keras_transformer.prose.lexer import PYTHON_SPACES
 from keras_transformer.prose.sentences import split_sentences
-from keras_transformer.prose.vectors import (
+from keras_transformer.support.vectors import (
     count_by,
     group_total,
     join_by,

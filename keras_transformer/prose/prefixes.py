@@ -12,7 +12,7 @@ from keras_transformer.prose.characters import Spelling, composed, lower, title
 from keras_transformer.prose.lexer import MARKS, Kind, Tokens, is_kind, lex
 from keras_transformer.prose.reading import Reading, Segments
 from keras_transformer.prose.sentences import sentence_cuts
-from keras_transformer.prose.vectors import (
+from keras_transformer.support.vectors import (
     among,
     count_by,
     following,

@@ -18,7 +18,7 @@ from keras_transformer.prose.lexer import (
     term_source,
     term_translation,
 )
-from keras_transformer.prose.vectors import (
+from keras_transformer.support.vectors import (
     count_by,
     following,
     group_total,

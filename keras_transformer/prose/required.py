@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from keras_transformer.prose.lexer import LETTER, POSITIONAL, STAND_IN, Kind
 from keras_transformer.prose.reading import Reading
-from keras_transformer.prose.vectors import matches, places, previous, total_before
+from keras_transformer.support.vectors import matches, places, previous, total_before
 
 
 class Required(NamedTuple):

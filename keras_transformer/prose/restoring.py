@@ -9,7 +9,7 @@ from keras_transformer.prose.lexer import LETTER, MARKS, STAND_IN, Kind, is_kind
 from keras_transformer.prose.marks import put_back
 from keras_transformer.prose.reading import Reading
 from keras_transformer.prose.required import find
-from keras_transformer.prose.vectors import cut_after, matches, occurrence, places
+from keras_transformer.support.vectors import cut_after, matches, occurrence, places
 
 # From the `n` parts of a source and the `m` parts of its translation to `(m, n)` weights, which say
 # how much each of the second owes to each of the first. All zeros say nothing.

@@ -15,7 +15,7 @@ from keras_transformer.prose.lexer import (
     pin_arguments,
     term_source,
 )
-from keras_transformer.prose.vectors import (
+from keras_transformer.support.vectors import (
     count_by,
     following,
     group_total,

@@ -7,7 +7,7 @@ import tensorflow as tf
 from keras_transformer.prose.characters import title
 from keras_transformer.prose.lexer import PYTHON_SPACES, TERM_START, Kind
 from keras_transformer.prose.reading import Reader
-from keras_transformer.prose.vectors import join_by, matches, previous
+from keras_transformer.support.vectors import join_by, matches, previous
 
 
 class Words(NamedTuple):

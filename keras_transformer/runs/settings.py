@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import keras
-import numpy as np
 import pydantic
 from pydantic import Field, PositiveInt
 
@@ -14,7 +13,14 @@ from keras_transformer.data.languages import parse_pair
 from keras_transformer.errors import InputError
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
 from keras_transformer.models.translation import TranslationModel
-from keras_transformer.optimizers import decay_for, make_optimizer, warmup_for
+from keras_transformer.optimizers import (
+    LEARNING_RATE,
+    OPTIMIZER,
+    decay_for,
+    make_optimizer,
+    rate_for,
+    warmup_for,
+)
 from keras_transformer.schedules import make_schedule
 
 _Weight = Annotated[float, Field(ge=0, allow_inf_nan=False)]
@@ -53,9 +59,9 @@ class Recipe(pydantic.BaseModel, frozen=True, extra="forbid"):
     augment: bool = False
     batch_tokens: _Tokens = 2240
     micro_batch_tokens: _Tokens | None = None
-    optimizer: Literal["muon", "adam", "sgd"] = _OPTIMIZER["optimizer"]
+    optimizer: Literal["muon", "adam", "sgd"] = OPTIMIZER
     schedule: Literal["linear", "paper"] = _OPTIMIZER["schedule"]
-    learning_rate: Annotated[_Weight, Field(gt=0)] | None = _OPTIMIZER["learning_rate"]
+    learning_rate: Annotated[_Weight, Field(gt=0)] | None = LEARNING_RATE
     warmup_steps: PositiveInt | _Auto = _OPTIMIZER["warmup_steps"]
     weight_decay: _Weight | _Auto = _OPTIMIZER["weight_decay"]
     label_smoothing: Annotated[float, Field(ge=0, lt=1)] = 0.1
@@ -217,9 +223,7 @@ def resolve(
 
 
 def _fine_tuning(parent: Any) -> dict[str, Any]:
-    """Adam's step ignores a weight's size, and T5's weights are ten times as large as most."""
-    sizes = [np.std(weight.numpy()) for weight in parent.weights if len(weight.shape) == 2]
-    return FINE_TUNING | {"learning_rate": max(float(f"{np.median(sizes) / 400:.2g}"), 5e-4)}
+    return FINE_TUNING | {"learning_rate": max(rate_for(parent.weights), 5e-4)}
 
 
 def defaults(model_class: type[TranslationModel]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from pydantic import BaseModel, BeforeValidator, Field, create_model
 
 from keras_transformer.exporting.signatures import INPUTS, MAX_ALTERNATIVES
-from keras_transformer.generation.options import SamplingOptions, SearchOptions
+from keras_transformer.generation.options import ContinuingOptions, SearchOptions
 from keras_transformer.translation.batches import Row
 
 MAX_BODY_BYTES = 4 * 2**20
@@ -21,7 +21,7 @@ MAX_TEXTS = 1024
 MAX_INPUT_BYTES = 32_768  # in one text
 
 # The graph checks these too, but a value that it refuses costs a whole batch a second run.
-_OPTIONS = dataclasses.fields(SearchOptions) + dataclasses.fields(SamplingOptions)
+_OPTIONS = dataclasses.fields(SearchOptions) + dataclasses.fields(ContinuingOptions)
 _RANGES = {field.name: field.metadata["range"] for field in _OPTIONS}
 _RANGES["n"] = 1, MAX_ALTERNATIVES
 # What the graph pads its matrices with, by the kind of NumPy type.

@@ -1,7 +1,7 @@
 """Type aliases, argument checks and registration, shared by the whole package."""
 
 import enum
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any, TypeAlias, TypeVar
 
 import keras
@@ -57,3 +57,8 @@ def check_sequence(name: str, shape: Shape, width: int | None = None) -> None:
         )
     if width is not None and shape[-1] != width:
         raise ValueError(f"`{name}` has width {shape[-1]}, but the layer was built for {width}.")
+
+
+def each_id(ids: Any) -> tuple[int, ...]:
+    """Of None, one id, or several."""
+    return () if ids is None else tuple(ids) if isinstance(ids, Iterable) else (ids,)

@@ -186,6 +186,19 @@ def name_keywords(layer: keras.Layer, *names: str) -> None:
         layer._call_signature = inspect.Signature([*named, *new, last])
 
 
+def kernel_without_lora(projection: keras.Layer) -> keras.Variable:
+    """The public `kernel` is this plus LoRA's update."""
+    return projection._kernel
+
+
+def remove_lora(projection: keras.Layer) -> None:
+    """Keras has no way back from `enable_lora`."""
+    for name in ("lora_kernel_a", "lora_kernel_b"):
+        projection._untrack_variable(getattr(projection, name))
+        super(keras.Layer, projection).__delattr__(name)  # Keras would collect all garbage
+    projection.lora_enabled, projection.lora_rank = False, None
+
+
 def leave_remat_scope(layer: keras.Layer) -> None:
     layer._remat_mode = None
 

@@ -17,12 +17,16 @@ _TRAINER_LINE_CHARACTERS = 1000  # SentencePiece skips lines of over 4,192 bytes
 _NOTES = "keras_transformer:"
 
 
-def learn(texts: Sequence[str], vocabulary_size: int) -> bytes:
+def learn(texts: Sequence[str], vocabulary_size: int, lowercase: bool = False) -> bytes:
     """A model of byte-pair pieces, which keeps whatever layout the texts have."""
     # A line break that only ends a text, as a file's lines have, is no layout.
     layout = [mark for mark in "\n\t" if any(mark in text.rstrip() for text in texts)]
     keeps_spaces = "\n" in layout or any(re.match(r"\t|  +\S", text) for text in texts)
     lines = list(_trainer_lines(texts, "".join(layout)))
+    lower = _lower_case_letters() if lowercase else {}
+    if lowercase:
+        table = str.maketrans(lower)
+        lines = [line.translate(table) for line in lines]
     if not lines:
         raise InputError("There is no text to learn a vocabulary from.")
     model = io.BytesIO()
@@ -52,7 +56,20 @@ def learn(texts: Sequence[str], vocabulary_size: int) -> bytes:
             if needed
             else f"No vocabulary of {vocabulary_size} pieces could be learned: {error}"
         ) from error
-    return model.getvalue()
+    return _with_rules(model.getvalue(), lower) if lowercase else model.getvalue()
+
+
+def _lower_case_letters() -> dict[str, Any]:
+    return {letter: letter.lower() for letter in map(chr, range(2**17)) if letter != letter.lower()}
+
+
+def _with_rules(model: bytes, rules: dict[str, str]) -> bytes:
+    """In the model's own file, the rules hold for every program that reads it."""
+    proto = ModelProto.FromString(model)
+    compiled = sentencepiece.SentencePieceNormalizer(norm_map=list(rules.items()))
+    spec = type(proto.normalizer_spec).FromString(compiled.serialized_normalizer_spec())
+    proto.normalizer_spec.precompiled_charsmap = spec.precompiled_charsmap
+    return bytes(proto.SerializeToString())
 
 
 def missing_characters(model: bytes, texts: Iterable[str]) -> list[str]:

@@ -2,8 +2,11 @@
 
 import base64
 import dataclasses
+import functools
 import itertools
+import json
 import os
+import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
@@ -20,21 +23,36 @@ from keras_transformer.support.common import register
 from keras_transformer.tokenizers import sentencepiece_model
 from keras_transformer.tokenizers.inputs import each_text
 from keras_transformer.tokenizers.metadata import Metadata, record_texts
+from keras_transformer.tokenizers.published import files
+from keras_transformer.tokenizers.published.chat import Chat
+from keras_transformer.tokenizers.published.vocabulary import PublishedPieces
+from keras_transformer.tokenizers.template import Template
 from keras_transformer.tokenizers.vocabularies import KerasWords, Pieces, SentencePieces, normalize
 
 __all__ = ["Tokenizer", "normalize"]
+
+NOT_FOR_TRANSLATING = (
+    "This tokenizer's special ids are an encoder's or a language model's. A translator needs one "
+    "that ends each text with its end id, as those of T5 and of `Tokenizer.train` do."
+)
 
 
 @register
 class Tokenizer(keras.layers.Layer):
     """A vocabulary, and a Keras layer from strings `(B,)` to padded ids `(B, T)`.
 
-    Make one with `train`, `load` or `from_keras`.
+    Make one with `train`, `load` or `from_keras`, or get one from `from_pretrained`.
 
     Args:
         model: The bytes of a SentencePiece model that has pad and end ids.
         task_prefix: What is put before every source text, as T5 needs. By default, the stored one.
         metadata: What is known of the texts that it was trained on. By default, the stored ones.
+        target: The tokenizer of the model's targets, if those have a vocabulary of their own.
+
+    Call arguments:
+        texts: Strings `(B,)`. Each gets the special ids that the vocabulary puts round a text.
+        pairs: A second text for each row, as a cross-encoder reads it.
+        max_length: Cut each row to so many ids, the special ones included. By default nothing is.
 
     >>> tokenizer = Tokenizer.train(["a small corpus", "of two lines"], vocabulary_size=300)
     >>> tokenizer.decode(tokenizer.encode("two small 🐕"))
@@ -49,6 +67,7 @@ class Tokenizer(keras.layers.Layer):
         *,
         task_prefix: str | None = None,
         metadata: Metadata | None = None,
+        target: "Tokenizer | None" = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
@@ -56,23 +75,27 @@ class Tokenizer(keras.layers.Layer):
         prefix = stored_prefix if task_prefix is None else task_prefix
         # A prefix ends with a space, or it would run into the first word.
         self.task_prefix = prefix if not prefix or prefix[-1].isspace() else prefix + " "
-        self.pieces, self.metadata = pieces, metadata or stored_metadata
+        self.pieces, self.metadata, self.target = pieces, metadata or stored_metadata, target
         self.vocabulary_size, self.row_length = pieces.size, pieces.row_length
         self.pad_id, self.unknown_id = pieces.pad_id, pieces.unknown_id
-        # None only where `from_keras` was given no such word, which will do for sources.
+        # None where a published vocabulary has none, or `from_keras` was given no such word.
         self.start_id: Any = pieces.start_id
         self.end_id: Any = pieces.end_id
         self.supports_jit, self.built = False, True
 
     @classmethod
-    def train(cls, texts: Iterable[str], vocabulary_size: int = 8000) -> "Tokenizer":
+    def train(
+        cls, texts: Iterable[str], vocabulary_size: int = 8000, lowercase: bool = False
+    ) -> "Tokenizer":
         """Learn byte-pair pieces. A small corpus may give fewer than `vocabulary_size`.
 
         Line breaks, tabs and indents come back as typed if the texts hold them. Otherwise each
-        run of them is read as one space.
+        run of them is read as one space. With `lowercase`, every text is read in lower case.
         """
         texts = list(each_text(texts))
-        return record_texts(texts, cls(sentencepiece_model.learn(texts, vocabulary_size)))
+        return record_texts(
+            texts, cls(sentencepiece_model.learn(texts, vocabulary_size, lowercase))
+        )
 
     @classmethod
     def from_keras(
@@ -92,21 +115,59 @@ class Tokenizer(keras.layers.Layer):
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], *, task_prefix: str | None = None) -> Self:
+        """A `tokenizer.json` or a `vocab.txt`, with the configs beside it; or SentencePiece's."""
         try:
-            return cls(Path(path).read_bytes(), task_prefix=task_prefix)
+            if Path(path).suffix not in (".json", ".txt"):
+                return cls(Path(path).read_bytes(), task_prefix=task_prefix)
+            pieces, notes = files.read(Path(path))
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
+        stored = notes.pop("task_prefix", "")
+        prefix = stored if task_prefix is None else task_prefix
+        return cls(pieces, task_prefix=prefix, metadata=Metadata(**notes))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write a SentencePiece model that also holds the task prefix and the metadata."""
+        """Write a SentencePiece model or a `tokenizer.json`, with the prefix and the metadata."""
         notes = dataclasses.asdict(self.metadata) | {"task_prefix": self.task_prefix or None}
         known = {name: value for name, value in notes.items() if value is not None}
-        Path(path).write_bytes(sentencepiece_model.with_notes(self.model, known))
+        is_published = isinstance(self.pieces, PublishedPieces)
+        if Path(path).suffix == ".txt" or is_published != (Path(path).suffix == ".json"):
+            ending = ".json" if is_published else ".model"
+            raise InputError(f"{path} could not be loaded again. Give it the ending {ending}.")
+        if isinstance(self.pieces, PublishedPieces):
+            files.write(Path(path), self.pieces, known)
+        else:
+            Path(path).write_bytes(sentencepiece_model.with_notes(self.model, known))
 
     def replace(self, *, task_prefix: str | None = None, metadata: Metadata | None = None) -> Self:
         """The same vocabulary with another prefix, or other metadata."""
         prefix = self.task_prefix if task_prefix is None else task_prefix
-        return type(self)(self.pieces, task_prefix=prefix, metadata=metadata or self.metadata)
+        metadata = metadata or self.metadata
+        return type(self)(self.pieces, task_prefix=prefix, metadata=metadata, target=self.target)
+
+    @property
+    def is_published(self) -> bool:
+        return isinstance(self.pieces, PublishedPieces)
+
+    @property
+    def end_ids(self) -> tuple[int, ...]:
+        """A model for chat may have several."""
+        if isinstance(self.pieces, PublishedPieces):
+            return tuple(self.pieces.roles.end_ids)
+        return () if self.end_id is None else (self.end_id,)
+
+    @property
+    def suits_a_translator(self) -> bool:
+        """Whether a text gets its end id and no other, and pad and unknown pieces have ids."""
+        ends_texts = self.pieces.template.single == Template.ending_in(self.end_id).single
+        return ends_texts and self.pad_id >= 0 and self.unknown_id is not None
+
+    @property
+    def prompt_ids(self) -> tuple[int, ...]:
+        """What stands before a language model's text."""
+        if self.is_published:
+            return tuple(self.pieces.template.before)
+        return () if self.start_id is None else (self.start_id,)
 
     @property
     def is_from_keras(self) -> bool:
@@ -120,11 +181,15 @@ class Tokenizer(keras.layers.Layer):
     @property
     def layout(self) -> str:
         """The white space, other than spaces, that has ids of its own."""
+        if self.is_published:
+            return "".join(mark for mark in "\n\t" if mark.encode() in self.piece_bytes())
         return self.pieces.layout if isinstance(self.pieces, SentencePieces) else ""
 
     @property
     def model(self) -> bytes:
         """The SentencePiece model alone, without the prefix and the metadata."""
+        if self.is_published:
+            raise InputError("This needs a SentencePiece model, not a tokenizer.json or vocab.txt.")
         if not isinstance(self.pieces, SentencePieces):
             raise InputError(
                 "This tokenizer wraps a TextVectorization, so it has no SentencePiece model. Save "
@@ -135,7 +200,7 @@ class Tokenizer(keras.layers.Layer):
     # In Python.
 
     def encode(self, texts: Any) -> Any:
-        """The ids of a text, ending with the end id; or a list of those for several texts.
+        """The ids of a text, with its special ids; or a list of those for several texts.
 
         Inside a graph, this is the same as calling the layer.
         """
@@ -160,12 +225,27 @@ class Tokenizer(keras.layers.Layer):
         return [text.decode() for text in self.detokenize(rows.to_tensor(-1)).numpy()]
 
     def encode_lazily(self, texts: Iterable[str], source: bool = False) -> Iterator[np.ndarray]:
-        """Each text's ids with the end id, for a stream of any length."""
+        """Each text's ids with its special ids, for a stream of any length."""
         remaining = each_text(texts)
         while chunk := list(itertools.islice(remaining, 5000)):
-            ids = self.with_end(self.tokenize(tf.constant(chunk, tf.string), source))
+            ids = self.pieces.template.fill([self.tokenize(tf.constant(chunk, tf.string), source)])
             flat, splits = ids.flat_values.numpy(), ids.row_splits.numpy().tolist()
             yield from (flat[start:end] for start, end in itertools.pairwise(splits))
+
+    def chat(self, messages: Any) -> list[int]:
+        """The ids of a conversation, up to where the assistant is to speak, by the chat template.
+
+        Each message is a dict with a "role", such as "system" or "user", and its "content".
+        """
+        return self.chat_template.encode([messages])[0]
+
+    @property
+    def has_chat(self) -> bool:
+        return isinstance(self.pieces, PublishedPieces) and bool(self.pieces.roles.chat_template)
+
+    @functools.cached_property
+    def chat_template(self) -> Chat:
+        return Chat(self.pieces)
 
     def piece_bytes(self) -> list[bytes]:
         """What each id adds to a text. Special ids add nothing."""
@@ -178,7 +258,7 @@ class Tokenizer(keras.layers.Layer):
     # In a graph.
 
     def tokenize(self, texts: tf.Tensor, source: bool = False) -> tf.RaggedTensor:
-        """Strings `(B,)` to ids `(B, None)`, without the end id. A source gets the task prefix."""
+        """Strings `(B,)` to ids `(B, None)`, without special ids. A source gets the task prefix."""
         if source and self.task_prefix:
             texts = self.task_prefix + texts
         return self.pieces.split(texts)
@@ -202,8 +282,8 @@ class Tokenizer(keras.layers.Layer):
     def detokenize(self, ids: tf.Tensor) -> tf.Tensor:
         """Ids `(B, T)` to strings `(B,)`, up to the end id. Ids that have no piece are left out."""
         kept = (ids >= 0) & (ids < self.vocabulary_size)
-        if self.end_id is not None:
-            kept &= tf.cumsum(tf.cast(ids == self.end_id, tf.int32), axis=1) == 0
+        for end_id in self.end_ids:
+            kept &= tf.cumsum(tf.cast(ids == end_id, tf.int32), axis=1) == 0
         lengths = tf.math.count_nonzero(kept, axis=1)
         rows = tf.RaggedTensor.from_row_lengths(
             tf.gather_nd(ids, tf.where(kept)), lengths, validate=False
@@ -212,27 +292,51 @@ class Tokenizer(keras.layers.Layer):
 
     # As a layer.
 
-    def __call__(self, texts: Any, **kwargs: Any) -> Any:
+    def __call__(
+        self, texts: Any, pairs: Any = None, max_length: int | None = None, **kwargs: Any
+    ) -> Any:
         # Keras would make the strings a tensor of its backend, and only TensorFlow has those.
         if isinstance(texts, keras.KerasTensor):
-            return super().__call__(texts, **kwargs)
-        return self.call(texts)
+            given = {"pairs": pairs, "max_length": max_length}
+            return super().__call__(
+                texts, **{k: x for k, x in given.items() if x is not None}, **kwargs
+            )
+        return self.call(texts, pairs, max_length)
 
-    def call(self, texts: Any) -> tf.Tensor:
+    def call(self, texts: Any, pairs: Any = None, max_length: int | None = None) -> tf.Tensor:
         if not tf.executing_eagerly() and (format := internals.converter()):
             raise InputError(
                 f'A tokenizer has TensorFlow\'s string ops, which the format "{format}" lacks. '
                 "Export a SavedModel, or a model from ids with `tokenizer.save` beside it."
             )
-        if not tf.is_tensor(texts):
-            texts = texts if isinstance(texts, str | bytes) else list(each_text(_column(texts)))
-            texts = tf.constant(texts, tf.string)
+        texts = _as_tensor(texts)
         shape = self.compute_output_spec(texts).shape
-        ids = self.pad(self.with_end(self.tokenize(tf.reshape(texts, [-1]), source=True)))
+        sides = [self.tokenize(tf.reshape(texts, [-1]), source=True)]
+        if pairs is not None:
+            pairs = tf.reshape(_as_tensor(pairs, "pairs"), [-1])
+            if tf.executing_eagerly() and len(pairs) != tf.size(texts):
+                raise InputError(f"There are {tf.size(texts)} texts, but {len(pairs)} `pairs`.")
+            sides.append(self.tokenize(pairs))
+        ids = self.pad(self.pieces.template.fill(sides, max_length))
         ids = ids[:, : self.row_length]  # a TextVectorization's own `output_sequence_length`
         return tf.ensure_shape(ids[0] if len(shape) == 1 else ids, shape)
 
-    def compute_output_spec(self, texts: Any) -> keras.KerasTensor:
+    def offsets(self, texts: Any, max_length: int | None = None) -> tf.Tensor:
+        """`(B, T, 2)`: where each id of a call starts and ends in its text, in code points.
+
+        A special id, a task prefix and padding have `(0, 0)`.
+        """
+        texts = _as_tensor(texts)
+        found = self.pieces.locate(self.task_prefix + tf.reshape(texts, [-1]))
+        found = found.with_values(tf.maximum(found.values - len(self.task_prefix), 0))
+        offsets = self.pieces.template.fill([found], max_length).to_tensor(0)
+        missing = tf.maximum((self.row_length or 1) - tf.shape(offsets)[1], 0)
+        offsets = tf.pad(offsets, [[0, 0], [0, missing], [0, 0]])[:, : self.row_length]
+        return offsets[0] if texts.shape.rank == 0 else offsets
+
+    def compute_output_spec(
+        self, texts: Any, pairs: Any = None, max_length: int | None = None
+    ) -> keras.KerasTensor:
         if texts.dtype not in ("string", tf.string) or tuple(texts.shape[1:]) not in ((), (1,)):
             raise InputError(
                 f"A tokenizer takes one string for each row, but got {texts.dtype} of shape "
@@ -240,20 +344,18 @@ class Tokenizer(keras.layers.Layer):
             )
         return keras.KerasTensor(self.compute_output_shape(texts.shape), "int32")
 
-    def compute_output_shape(self, input_shape: Any) -> tuple[int | None, ...]:
-        return (*input_shape[:1], self.row_length)
+    def compute_output_shape(self, texts_shape: Any) -> tuple[int | None, ...]:
+        return (*texts_shape[:1], self.row_length)
 
     def get_config(self) -> dict[str, Any]:
         pieces = self.pieces
         return {
             "name": self.name,
-            "model": pieces.get_config()
-            if isinstance(pieces, KerasWords)
-            else base64.b64encode(self.model).decode(),
+            "model": _config_of(pieces),
             "one_line": isinstance(pieces, SentencePieces) and pieces.one_line,
             "task_prefix": self.task_prefix,
             "metadata": dataclasses.asdict(self.metadata),
-        }
+        } | ({"target": self.target.get_config()} if self.target else {})
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
@@ -261,14 +363,28 @@ class Tokenizer(keras.layers.Layer):
         model, one_line = config.pop("model"), config.pop("one_line")
         if isinstance(model, str):
             model = SentencePieces(base64.b64decode(model), one_line)
+        elif "roles" in model:
+            spec = json.loads(zlib.decompress(base64.b64decode(model["spec"])))
+            model = PublishedPieces(spec, files.roles_from(model["roles"]))
         else:
             model = KerasWords.from_config(model)
+        if "target" in config:
+            config["target"] = cls.from_config(config["target"])
         return cls(model, metadata=Metadata(**upgrade_metadata(config.pop("metadata"))), **config)
+
+
+def _config_of(pieces: Any) -> Any:
+    if isinstance(pieces, PublishedPieces):
+        spec = base64.b64encode(pieces.packed).decode()
+        return {"spec": spec, "roles": dataclasses.asdict(pieces.roles)}
+    if isinstance(pieces, KerasWords):
+        return pieces.get_config()
+    return base64.b64encode(pieces.model).decode()
 
 
 def _open(model: object) -> tuple[Pieces, str, Metadata]:
     """The vocabulary, and the prefix and metadata that were stored with it."""
-    if isinstance(model, SentencePieces | KerasWords):
+    if isinstance(model, SentencePieces | KerasWords | PublishedPieces):
         return model, "", Metadata()
     if not isinstance(model, bytes):
         raise InputError(
@@ -290,6 +406,13 @@ def _open(model: object) -> tuple[Pieces, str, Metadata]:
 
 def _is_symbolic(value: object) -> bool:
     return isinstance(value, keras.KerasTensor) or bool(tf.is_symbolic_tensor(value))
+
+
+def _as_tensor(texts: Any, name: str = "texts") -> tf.Tensor:
+    if tf.is_tensor(texts):
+        return texts
+    is_one = isinstance(texts, str | bytes)
+    return tf.constant(texts if is_one else list(each_text(_column(texts), name)), tf.string)
 
 
 def _column(texts: Any) -> Any:

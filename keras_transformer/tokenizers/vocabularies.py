@@ -1,4 +1,4 @@
-"""The two kinds of vocabulary behind `Tokenizer`: SentencePiece's, and Keras's."""
+"""What `Tokenizer` asks of a vocabulary, and two kinds of it: SentencePiece's, and Keras's."""
 
 import hashlib
 from typing import Any, Protocol, Self
@@ -9,6 +9,10 @@ import tensorflow as tf
 import tensorflow_text
 
 from keras_transformer.errors import InputError
+from keras_transformer.support.vectors import count_by, cut_after, owners, total_before
+from keras_transformer.tokenizers.normalizers import composed
+from keras_transformer.tokenizers.parts import Parts
+from keras_transformer.tokenizers.template import Template
 
 # Every character that Python or a terminal would take for the end of a line, and NUL.
 _LINE_BREAKS = r"\x{0}\n\x{b}\f\r\x{1c}-\x{1e}\x{85}\x{2028}\x{2029}"
@@ -29,13 +33,17 @@ class Pieces(Protocol):
 
     size: int
     pad_id: int
-    unknown_id: int
+    unknown_id: Any  # None where every text is spelled in bytes
     start_id: int | None
     end_id: int | None
     row_length: int | None
+    template: Template
 
     def split(self, texts: tf.Tensor) -> tf.RaggedTensor:
         """Strings `(B,)` to int32 ids `(B, None)`."""
+
+    def locate(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """`(B, None, 2)`: where each of those ids starts and ends, in code points."""
 
     def join(self, ids: tf.RaggedTensor) -> tf.Tensor:
         """Ids `(B, None)` to strings `(B,)`."""
@@ -71,6 +79,7 @@ class SentencePieces(tf.Module):
                 "This SentencePiece model has no pad id or no end id. Train it with `pad_id=0, "
                 "unk_id=1, bos_id=2, eos_id=3`, or use `Tokenizer.train`."
             )
+        self.template = Template.ending_in(self.end_id)
         self._is_lossless = not one_line and "▁▁" in pieces.normalize("a  b")
         has_pieces = [mark for mark in "\n\t" if pieces.piece_to_id(mark) != self.unknown_id]
         kept = "" if one_line else "\n\t" if self._is_lossless else has_pieces
@@ -83,6 +92,16 @@ class SentencePieces(tf.Module):
 
     def split(self, texts: tf.Tensor) -> tf.RaggedTensor:
         return self._ops.tokenize(normalize(texts, self._spaces))
+
+    def locate(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        parts = composed(Parts.of(texts, with_origin=True))
+        parts = parts.rewritten(lambda x: tf.strings.regex_replace(x, f"[{self._spaces}]", " "))
+        ids, *edges = self._ops.tokenize_with_offsets(parts.text)
+        before = tf.gather(parts.starts(), ids.value_rowids())
+        starts, ends = (tf.cast(x.values, tf.int32) + before for x in edges)
+        spelled = tf.strings.substr(tf.strings.reduce_join(parts.text), starts, ends - starts)
+        spaces = tf.strings.length(tf.strings.regex_replace(spelled, "(?s)^( *)[^ ].*|.*", r"\1"))
+        return ids.with_values(parts.offsets(starts + spaces, ends))
 
     def join(self, ids: tf.RaggedTensor) -> tf.Tensor:
         if not self._is_lossless:
@@ -129,6 +148,7 @@ class KerasWords(tf.Module):
             raise InputError("This TextVectorization has no vocabulary yet. Call its `adapt`.")
         self.start_id, self.end_id = self._find("start", start), self._find("end", end)
         self.row_length: int | None = config["output_sequence_length"]
+        self.template = Template.ending_in(self.end_id)
         self._standardize, self._split = config["standardize"], config["split"]
         self.separator = "" if self._split == "character" else " "
         # A copy that cuts nothing, and that stays as it is if the original is adapted again.
@@ -139,6 +159,21 @@ class KerasWords(tf.Module):
     def split(self, texts: tf.Tensor) -> tf.RaggedTensor:
         ids = tf.cast(self._layer.call(_valid(texts)), tf.int32)
         return tf.RaggedTensor.from_tensor(ids, padding=self.pad_id)
+
+    def locate(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """Each id gets the whole word, as it was typed between spaces, that it came from."""
+        if callable(self._standardize) or callable(self._split):
+            raise InputError("A TextVectorization with a function of your own has no offsets.")
+        words, rows = cut_after(_valid(texts), r"[\t-\r ]+|[^\t-\r ]+" if self.separator else ".")
+        sizes = tf.strings.length(words, unit="UTF8_CHAR")
+        starts = total_before(sizes, rows)
+        word = owners(tf.cast(self.split(words).row_lengths(), tf.int32))
+        offsets, rows = (
+            tf.gather(tf.stack([starts, starts + sizes], 1), word),
+            tf.gather(rows, word),
+        )
+        counts = tf.cast(count_by(rows >= 0, rows, tf.size(texts)), tf.int64)
+        return tf.RaggedTensor.from_row_lengths(offsets, counts, validate=False)
 
     def join(self, ids: tf.RaggedTensor) -> tf.Tensor:
         words = tf.gather(tf.constant(self.spellings()), ids)

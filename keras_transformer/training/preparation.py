@@ -168,7 +168,7 @@ def build_model(
 ) -> TranslationModel:
     source, target = vocabulary.tokenizers
     config = (
-        parent.model.get_config()
+        {key: x for key, x in parent.model.get_config().items() if key != "parts"}
         if parent
         else {
             "vocabulary_size": source.vocabulary_size,

@@ -16,6 +16,7 @@ from keras_transformer.data.pairs import PairStream
 from keras_transformer.data.shards import Pair, Shards
 from keras_transformer.errors import InputError, TemporaryError
 from keras_transformer.exporting import saved_model
+from keras_transformer.layers.keras_support.parts import describe
 from keras_transformer.layers.kernels.chunks import CHUNK_SIZE
 from keras_transformer.models.translation import TranslationModel
 from keras_transformer.runs import Run, RunFolder, Vocabulary
@@ -113,6 +114,10 @@ def _load_parent(folder: RunFolder) -> Run:
         raise InputError(
             f"{folder.path} holds a {type(parent.model).__name__}, and `train` fine-tunes only a "
             f"{' or a '.join(MODELS)}. Train it with `fit`."
+        )
+    if any(describe(parent.model).get(change) for change in ("lora", "quantized")):
+        raise InputError(
+            f"{folder.path} is quantised, or has LoRA. Export it in floats, and merged."
         )
     return parent
 

@@ -94,3 +94,9 @@ def test_catalogues_become_pairs_and_a_test_set_that_shares_no_source(example, t
     example(tmp_path / "a", tmp_path / "b", tmp_path)
     assert list(read_pairs(tmp_path / "messages.jsonl", languages="en,de")) == [("Open", "Öffnen")]
     assert list(read_aligned(tmp_path / "test.en", tmp_path / "test.de")) == [("a b", "c d")]
+
+
+@each_version(10)
+def test_small_adapters_teach_a_fresh_model_a_way_of_answering(example, tmp_path):
+    assert example(tmp_path / "adapters.npz")[-1] == "Arr, it be Rome, matey!"
+    assert (tmp_path / "adapters.npz").stat().st_size < 5_000_000

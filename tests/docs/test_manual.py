@@ -10,9 +10,9 @@ from typer.testing import CliRunner
 
 import keras_transformer
 from keras_transformer.data import multi30k
-from keras_transformer.pretrained import importer
 from keras_transformer.runs.settings import resolve
 from keras_transformer.server import running as server
+from keras_transformer.training import importing
 from keras_transformer_cli import main, process
 from tests.docs.manual import RELEASED, TODAY, snippets
 from tests.helpers import ROOT, SHIPPED
@@ -61,7 +61,7 @@ def run_command(arguments, folder):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(keras_transformer, "train", check_training)
         patch.setattr(multi30k, "download", lambda: folder)
-        patch.setattr(importer, "import_checkpoint", stand_in_for_import)
+        patch.setattr(importing, "import_checkpoint", stand_in_for_import)
         patch.setattr(server, "serve", lambda model, **_: keras_transformer.Translator.load(model))
         for name in ("tune_for_training", "tune_for_translating"):
             patch.setattr(process, name, lambda: None)

@@ -8,7 +8,7 @@ import sentencepiece
 
 from keras_transformer import Translator, beam_search, grow_vocabulary
 from keras_transformer.data import multi30k
-from keras_transformer.pretrained.importer import read_checkpoint
+from keras_transformer.training.importing import read_checkpoint
 from tests.exporting.stock import checked_graph
 from tests.helpers import DATA, cli, needs_data, set_flags
 

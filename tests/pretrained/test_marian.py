@@ -14,7 +14,7 @@ from safetensors.numpy import load_file, save_file
 
 from keras_transformer.errors import InputError
 from keras_transformer.exporting.ctranslate import export_ctranslate2
-from keras_transformer.pretrained.importer import read_checkpoint
+from keras_transformer.training.importing import read_checkpoint
 from tests.formats.make_0_1_0 import write_marian
 from tests.helpers import close, normal, softmax
 

@@ -6,7 +6,7 @@ from safetensors.numpy import save_file
 
 from keras_transformer.errors import InputError
 from keras_transformer.pretrained.checkpoint import Checkpoint
-from keras_transformer.pretrained.importer import import_checkpoint
+from keras_transformer.training.importing import import_checkpoint
 
 
 @pytest.mark.parametrize(

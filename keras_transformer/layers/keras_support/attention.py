@@ -191,6 +191,11 @@ class AttentionLayer(SequenceLayer):
         head_dim = self.key_dim or self.width // self.num_heads
         if self.positions == "rotary" and head_dim % 2:
             raise ValueError(f"Rotary positions need heads of even width, not {head_dim}.")
+        scaling = np.array(1 if self.rotary_scaling is None else self.rotary_scaling, float)
+        if scaling.shape not in ((), (head_dim // 2,)) or not (scaling > 0).all():
+            raise ValueError(
+                f"`rotary_scaling` must be a positive number, or {head_dim // 2} of them."
+            )
         return self.width, value[-1], (key or value)[-1]
 
     def argument(self, name: str) -> Any:

@@ -50,7 +50,7 @@ class Composite(keras.layers.Layer):
     def enable_lora(self, rank: int, **options: Any) -> None:
         """Give each projection a trainable update of low rank (Hu et al. 2021). Freeze the rest.
 
-        `options` are those of `keras.layers.Dense.enable_lora`.
+        `options` are `targets`, and those of `keras.layers.Dense.enable_lora`.
         """
         self.require_built("enable_lora")
         parts.enable_lora(self, rank, **options)

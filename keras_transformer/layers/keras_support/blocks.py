@@ -66,7 +66,7 @@ class BlockLayer(BlockCall):
         return self.cross_attention.project_memory(memory)
 
     def _self_attention(self) -> Any:
-        options = self.options.only("positions", "rotary_base", "sliding_window")
+        options = self.options.only("positions", "rotary_base", "rotary_scaling", "sliding_window")
         options |= self._projections(0)
         if prototype := self.options.attention:
             options |= self.options.only("key_dim", "num_key_value_heads")

@@ -22,6 +22,13 @@ def arguments(layer: Any) -> dict[str, Any]:
     return {name: _serialized(name, value) for name, value in _values(layer).items()}
 
 
+def of_model(model: Any) -> dict[str, Any]:
+    """A model is built by its constructor, so its config also tells what was done to its parts."""
+    config = arguments(model)
+    config |= {"name": model.name, "trainable": model.trainable, "dtype": model.dtype_policy.name}
+    return config | {"parts": changed} if (changed := changes(model)) else config
+
+
 def _values(layer: Any) -> dict[str, Any]:
     cls: Any = type(layer)
     if signatures.is_ours(cls.__init__):

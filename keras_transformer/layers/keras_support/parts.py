@@ -5,7 +5,7 @@ carry that through a `.keras` file.
 """
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import keras
@@ -57,21 +57,54 @@ def quantize(layer: keras.Layer, mode: str | None, config: Any) -> None:
     renew_models_of(layer)
 
 
-def enable_lora(layer: keras.Layer, rank: int, **options: Any) -> None:
+def projections_of(layer: keras.Layer) -> dict[str, Any]:
+    """Its dense layers by their paths. One that is shared has its first path alone."""
+    found = {part: path for path, part in reversed([*named_parts(layer)])}
+    return {path: part for part, path in reversed(found.items()) if isinstance(part, _PROJECTIONS)}
+
+
+def enable_lora(
+    layer: keras.Layer, rank: int, targets: Collection[str] | None = None, **options: Any
+) -> None:
     check_positive(rank=rank)
-    parts = [part for _, part in named_parts(layer)]
-    projections = [part for part in parts if isinstance(part, _PROJECTIONS)]
-    if any(projection.lora_enabled for projection in projections):
+    projections = list(projections_of(layer).values())
+    names = dict.fromkeys(projection.name for projection in projections)
+    targets = names if targets is None else [targets] if isinstance(targets, str) else targets
+    if not targets or set(targets) - names.keys():
+        raise ValueError(f"`targets` must be among the projections {[*names]}, not {[*targets]}.")
+    adapt(layer, {x: {"rank": rank, **options} for x in projections if x.name in targets})
+
+
+def adapt(layer: keras.Layer, options: dict[Any, dict[str, Any]]) -> None:
+    """Give each of these projections LoRA, with its options, and freeze all else."""
+    if any(projection.lora_enabled for projection in projections_of(layer).values()):
         raise ValueError(f"`{layer.name}` has LoRA already. It can be enabled only once.")
-    layer.trainable = True
-    for part in parts:
-        if isinstance(part, keras.layers.BatchNormalization):
-            part.trainable = False  # or its averages would go on moving
+    unfreeze(layer)
+    for _, part in named_parts(layer):
+        # Frozen as a layer, a batch norm keeps its averages, and `trainable = True` undoes it.
+        if part.weights and part not in options and not internals.layers_in(part):
+            part.trainable = False
     for weight in layer.weights:
         weight.trainable = False
-    for projection in projections:
-        projection.enable_lora(rank, **options)
+    for projection, own in options.items():
+        projection.enable_lora(**own)
     renew_models_of(layer)
+
+
+def unfreeze(layer: keras.Layer) -> None:
+    """TensorFlow skips an assignment that changes nothing, and then it would reach no weight."""
+    layer.trainable = False
+    layer.trainable = True
+
+
+def mark_as_published(weights: Iterable[keras.Variable]) -> None:
+    """These come from a checkpoint, so `make_optimizer` moves them gently."""
+    for weight in weights:
+        weight.is_published = True
+
+
+def is_published(weight: keras.Variable) -> bool:
+    return getattr(weight, "is_published", False)
 
 
 def renew_models_of(layer: keras.Layer) -> None:
@@ -90,10 +123,11 @@ def renew_models_of(layer: keras.Layer) -> None:
 
 
 def describe(layer: keras.Layer) -> dict[str, Any]:
-    """Which parts are quantised, adapted or frozen. It is empty for a layer as it was built."""
+    """Which parts are quantised, adapted, frozen or published. It is empty for a new layer."""
     parts = dict(named_parts(layer))
     dense = {path: part for path, part in parts.items() if isinstance(part, _QUANTIZABLE)}
-    frozen = [name for name, weight in _named_weights(parts).items() if not weight.trainable]
+    weights = named_weights(parts)
+    frozen = [name for name, weight in weights.items() if not weight.trainable]
     description = {
         "quantized": {
             path: keras.saving.serialize_keras_object(part.quantization_config)
@@ -103,6 +137,7 @@ def describe(layer: keras.Layer) -> dict[str, Any]:
         "lora": {path: [x.lora_rank, x.lora_alpha] for path, x in dense.items() if x.lora_enabled},
         "frozen": [path for path, part in parts.items() if not part.trainable],
         "frozen_weights": [name for name in frozen if ".moving_" not in name],
+        "published": [name for name, weight in weights.items() if is_published(weight)],
     }
     return description if any(description.values()) else {}
 
@@ -120,12 +155,13 @@ def restore(layer: keras.Layer, description: dict[str, Any]) -> None:
     for path, part in reversed(parts.items()):  # outermost first, since each sets its own parts
         if _HIDDEN not in path or path in description["frozen"]:
             part.trainable = path not in description["frozen"]
-    weights = _named_weights(parts)
+    weights = named_weights(parts)
+    mark_as_published(weights[name] for name in weights.keys() & description.get("published", ()))
     for name in weights.keys() & description["frozen_weights"]:
         weights[name].trainable = False
 
 
-def _named_weights(parts: dict[str, keras.Layer]) -> dict[str, keras.Variable]:
+def named_weights(parts: dict[str, keras.Layer]) -> dict[str, keras.Variable]:
     named: dict[int, tuple[str, keras.Variable]] = {}
     for prefix, part in parts.items():
         for weight in part.weights:

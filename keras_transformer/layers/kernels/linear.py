@@ -18,13 +18,20 @@ class Linear(NotRecomputed, StoresLora, keras.layers.Dense):
     def __call__(self, inputs: Tensor, *args: Any, **kwargs: Any) -> Tensor:
         """Keras's housekeeping takes longer than a short product. Eagerly, it may have no work."""
         is_plain = self.built and self.activity_regularizer is None and not self.quantization_mode
-        is_plain &= self.variable_dtype == self.compute_dtype
+        is_plain &= self.variable_dtype == self.compute_dtype and not self.lora_enabled
         if is_plain and backends.is_eager_matrix(inputs, self.input_spec.axes[-1], self.dtype):
             return self.activation(backends.affine_on_tensorflow(inputs, self.kernel, self.bias))
         return super().__call__(inputs, *args, **kwargs)
 
     def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
-        return as_matrix(super().call, inputs)
+        return as_matrix(self._with_lora if self.lora_enabled else super().call, inputs)
+
+    def _with_lora(self, x: Tensor) -> Tensor:
+        """Keras adds the update to the kernel, and so pays for a gradient of the kernel's size."""
+        down, up = (ops.cast(factor, x.dtype) for factor in self.lora_factors())
+        update = ops.matmul(ops.matmul(x, down) * (self.lora_alpha / self.lora_rank), up)
+        y = ops.matmul(x, internals.kernel_without_lora(self)) + update
+        return self.activation(y if self.bias is None else y + self.bias)
 
     def quantized_call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         check_convertible(self, onnx=["int8"], litert=[])

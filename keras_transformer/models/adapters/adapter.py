@@ -17,6 +17,7 @@ from keras_transformer.models.adapters.full_pass import FullPass, RepeatedPasses
 from keras_transformer.models.adapters.special_ids import NO_ID, SpecialId, SpecialIds
 from keras_transformer.models.attention_maps import named_layers
 from keras_transformer.models.decodable import Decodable, from_protocol
+from keras_transformer.models.encoder import EncoderModel
 from keras_transformer.models.protocol import Nest, OutputWeights
 from keras_transformer.models.token_model import TokenModel
 from keras_transformer.support.common import Shape, Tensor
@@ -42,6 +43,8 @@ def adapt(
     """
     if isinstance(model, Decodable):
         return model
+    if isinstance(model, EncoderModel):
+        raise ValueError("This is an encoder, which reads a text and writes none.")
     if (presented := from_protocol(model)) and _steps_can_be_trusted(model):
         return presented
     if not isinstance(model, keras.Model):

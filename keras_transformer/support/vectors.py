@@ -102,3 +102,15 @@ def cut_after(texts: tf.Tensor, pattern: str) -> tuple[tf.Tensor, tf.Tensor]:
     marked = tf.strings.regex_replace(texts, f"(?s:{pattern})", rb"\0" + cut)
     parts = tf.raw_ops.StringSplitV2(input=marked, sep=cut)
     return parts.values, tf.cast(parts.indices[:, 0], tf.int32)
+
+
+def ranges(starts: tf.Tensor, counts: tf.Tensor) -> tf.Tensor:
+    """So many numbers from each start, one range after another."""
+    return tf.raw_ops.RaggedRange(starts=starts, limits=starts + counts, deltas=1).rt_dense_values
+
+
+def owners(counts: tf.Tensor) -> tf.Tensor:
+    """Each index, as often as its count. `tf.repeat` needs memory for the largest count of each."""
+    total = tf.reduce_sum(counts)
+    ends = tf.math.unsorted_segment_sum(tf.ones_like(counts), tf.cumsum(counts), total + 1)
+    return tf.cumsum(ends)[:total]
