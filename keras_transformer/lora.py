@@ -5,6 +5,7 @@ import os
 import zipfile
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
@@ -32,13 +33,14 @@ def save_lora(model: keras.Model, path: str | os.PathLike[str]) -> None:
     """Write the adapters, and any other weight that is trainable, as NumPy's `.npz`."""
     adapted = _adapted(model)
     ranks = {name: [x.lora_rank, x.lora_alpha] for name, x in adapted.items()}
-    weights = {
+    weights: dict[str, Any] = {
         name: keras.ops.convert_to_numpy(weight)
         for name, weight in _weights(model).items()
         if weight.trainable or weight.name.startswith("lora_")
     }
+    weights[_RANKS] = np.array(json.dumps(ranks))
     with atomic_file(Path(path)) as draft, draft.open("wb") as file:
-        np.savez(file, **weights | {_RANKS: np.array(json.dumps(ranks))})
+        np.savez(file, **weights)
 
 
 def load_lora(model: keras.Model, path: str | os.PathLike[str]) -> None:

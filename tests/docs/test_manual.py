@@ -54,6 +54,7 @@ def run_command(arguments, folder):
         assert list(pairs) and resolve(preset, settings)
         if init_from and not out.exists():
             shutil.copytree(init_from, out)
+        out.mkdir(parents=True, exist_ok=True)  # a later command may start from it
 
     def stand_in_for_import(name, out, *, prefix, revision):
         shutil.copytree(folder / "runs" / "mine", out)

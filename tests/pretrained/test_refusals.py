@@ -18,7 +18,10 @@ from keras_transformer.training.importing import import_checkpoint
         ({"config.json": '{"model_type": "t5"}'}, "lacks 'vocab_size'"),
     ],
 )
-def test_an_unusable_checkpoint_is_refused_and_nothing_is_written(tmp_path, files, message):
+def test_an_unusable_checkpoint_is_refused_and_nothing_is_written(
+    tmp_path, tokenizer, files, message
+):
+    tokenizer.save(tmp_path / "spiece.model")
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=message):

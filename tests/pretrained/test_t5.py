@@ -32,7 +32,7 @@ def test_the_activation_is_the_one_that_transformers_takes(tmp_path, keys):
     (tmp_path / "config.json").write_text(json.dumps(SIZES | keys))
     checkpoint = Checkpoint(str(tmp_path))
     checkpoint.load()
-    model, source, target = t5.build(checkpoint), [[4, 7, 9, 5, 1]], [[0, 3, 8]]
+    model, source, target = t5.build(checkpoint, None), [[4, 7, 9, 5, 1]], [[0, 3, 8]]
     model((np.array(source), np.array(target)))
     for weight, value in t5.weights(checkpoint, model):
         weight.assign(value)
@@ -50,4 +50,4 @@ def test_the_activation_is_the_one_that_transformers_takes(tmp_path, keys):
 def test_an_activation_that_the_layers_lack_is_refused(tmp_path, keys, message):
     (tmp_path / "config.json").write_text(json.dumps(SIZES | keys))
     with pytest.raises(InputError, match=message):
-        t5.build(Checkpoint(str(tmp_path)))
+        t5.build(Checkpoint(str(tmp_path)), None)
