@@ -176,8 +176,24 @@ def test_every_route_gives_the_eager_result(make, options, tmp_path):
     check_fit(model, batches[1:3])
 
 
+def encoder(task="tag"):
+    head = {"task": task, "labels": [*"abc"] if task != "embed" else None, "head_dropout": 0.0}
+    return models.EncoderModel(SIZE, **SIZES, **head, separator_id=5, dropout=0.0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", ["classify", "tag", "embed"])
+def test_every_route_gives_an_encoders_eager_result(task, tmp_path):
+    model = scramble(encoder(task), 0.3)
+    model.export(tmp_path / "keras", verbose=False)
+    loaded = tf.saved_model.load(tmp_path / "keras")
+    for (ids, _), _ in (batch(model, *lengths) for lengths in LENGTHS):
+        for route in (model.predict_on_batch, loaded.serve):
+            close(np.array(route(ids)), model(ids), 1e-4)
+
+
 def test_the_cases_lie_on_both_sides_of_the_limit_and_leave_no_class_out():
     assert {length**2 > MOST_SCORES for pair in LENGTHS for length in pair} == {False, True}
     public = {x for room in (layers, models) for x in vars(room).values() if inspect.isclass(x)}
-    built = [make(**options) for make, options in dict(CASES).items()]
+    built = [make(**options) for make, options in dict(CASES).items()] + [encoder()]
     assert public <= {type(layer) for model in built for layer in (model, *model.layers)}
