@@ -54,7 +54,7 @@ test-lowest: QUICK := .venv/lowest/bin/pytest -q --disable-warnings -m "not (slo
 test-lowest: .venv/.dev
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
 	$(INSTALL) --resolution lowest-direct --editable ".[ctranslate2,serve]"
-	$(INSTALL) --constraint constraints.txt filelock httpx hypothesis pytest pytest-xdist
+	$(INSTALL) --constraint constraints.txt filelock httpx hypothesis jinja2 pytest pytest-xdist tokenizers
 	$(QUICK) tests/cli/test_commands.py tests/server/test_server.py tests/data \
 		tests/exporting/test_ctranslate.py
 	$(INSTALL) --resolution lowest-direct --upgrade --editable ".[pretrained]"

@@ -25,7 +25,6 @@ import keras_transformer as kt
 from keras_transformer import layers
 from keras_transformer.data import read_table
 from keras_transformer.models import RecurrentSeq2Seq, Transformer
-from keras_transformer.pretrained.importer import import_checkpoint
 from keras_transformer.training.epochs import Epochs
 
 HERE = Path(__file__).parent
@@ -318,6 +317,8 @@ def write_marian(folder, tokenizer):
 
 
 def make_runs(folder):
+    from keras_transformer.pretrained.importer import import_checkpoint  # as it was then
+
     expected = {}
     for name, options in RUNS.items():
         stopped, finished = folder / f"{name}-stopped", folder / f"{name}-finished"

@@ -140,8 +140,11 @@ def test_an_h5_file_without_the_bias_gives_way_to_the_hubs_conversion(folder, mo
         ({"model_type": "t5", "pad_token_id": 1}, "decoder_start_token_id="),
     ],
 )
-def test_what_cannot_be_imported_is_refused_before_its_weights_are_needed(folder, changes, message):
+def test_what_cannot_be_imported_is_refused_before_its_weights_are_needed(
+    tokenizer, folder, changes, message
+):
     (folder / "model.safetensors").unlink()
     change_config(folder, **changes)
+    (folder / "spiece.model").write_bytes(tokenizer.model)  # for the case of T5
     with pytest.raises(InputError, match=message):
         logits(folder)
