@@ -67,10 +67,10 @@ class Checkpoint:
         """The class that `transformers` saved it from, such as "BertForTokenClassification"."""
         return str((self.config.get("architectures") or [""])[0])
 
-    def tokenizer(self, task_prefix: str | None = None) -> Tokenizer:
+    def tokenizer(self) -> Tokenizer:
         for name in ("tokenizer.json", "vocab.txt"):
             if self.has_file(name):
-                return Tokenizer.load(self.file(name), task_prefix=task_prefix)
+                return Tokenizer.load(self.file(name))
         raise InputError(
             f"{self.name} has neither tokenizer.json nor vocab.txt. `AutoTokenizer`'s "
             "`save_pretrained`, in transformers, writes the first."

@@ -21,6 +21,7 @@ from keras_transformer.pretrained.checkpoint import Checkpoint
 from keras_transformer.pretrained.family import ACTIVATIONS
 from keras_transformer.support.common import RULED_OUT
 from keras_transformer.tokenizers.metadata import Metadata
+from keras_transformer.tokenizers.sentencepiece_model import set_rules
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 TASK = "translate"
@@ -49,9 +50,7 @@ def _read_punctuation_as_in_training(model: ModelProto) -> None:
     if added := {mark: plain for mark, plain in _PUNCTUATION.items() if mark not in own}:
         spec, normalizer = model.normalizer_spec, sentencepiece.SentencePieceNormalizer
         rules = normalizer(normalizer_spec=spec).Decompile() if spec.precompiled_charsmap else []
-        compiled = normalizer(norm_map=list((dict(rules) | added).items()))
-        merged = type(spec).FromString(compiled.serialized_normalizer_spec())
-        spec.precompiled_charsmap = merged.precompiled_charsmap
+        set_rules(model, dict(rules) | added)
 
 
 def _renumbered(checkpoint: Checkpoint, name: str) -> ModelProto:

@@ -1,5 +1,6 @@
 """Learning a SentencePiece model, adding pieces to one, and keeping notes in its file."""
 
+import hashlib
 import io
 import json
 import re
@@ -8,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import sentencepiece
+import tensorflow_text
 from sentencepiece.sentencepiece_model_pb2 import ModelProto
 
 from keras_transformer.errors import InputError
@@ -56,20 +58,28 @@ def learn(texts: Sequence[str], vocabulary_size: int, lowercase: bool = False) -
             if needed
             else f"No vocabulary of {vocabulary_size} pieces could be learned: {error}"
         ) from error
-    return _with_rules(model.getvalue(), lower) if lowercase else model.getvalue()
+    if not lowercase:
+        return model.getvalue()
+    proto = ModelProto.FromString(model.getvalue())
+    set_rules(proto, lower)
+    return bytes(proto.SerializeToString())
 
 
 def _lower_case_letters() -> dict[str, Any]:
     return {letter: letter.lower() for letter in map(chr, range(2**17)) if letter != letter.lower()}
 
 
-def _with_rules(model: bytes, rules: dict[str, str]) -> bytes:
+def set_rules(proto: ModelProto, rules: dict[str, str]) -> None:
     """In the model's own file, the rules hold for every program that reads it."""
-    proto = ModelProto.FromString(model)
     compiled = sentencepiece.SentencePieceNormalizer(norm_map=list(rules.items()))
     spec = type(proto.normalizer_spec).FromString(compiled.serialized_normalizer_spec())
     proto.normalizer_spec.precompiled_charsmap = spec.precompiled_charsmap
-    return bytes(proto.SerializeToString())
+
+
+def ops_of(model: bytes) -> tensorflow_text.SentencepieceTokenizer:
+    # TensorFlow's loader gives the vocabularies of one SavedModel one resource for each name.
+    name = f"pieces_{hashlib.sha256(model).hexdigest()[:16]}"
+    return tensorflow_text.SentencepieceTokenizer(model, name=name)
 
 
 def missing_characters(model: bytes, texts: Iterable[str]) -> list[str]:

@@ -1,6 +1,5 @@
 """What `Tokenizer` asks of a vocabulary, and two kinds of it: SentencePiece's, and Keras's."""
 
-import hashlib
 from typing import Any, Protocol, Self
 
 import keras
@@ -12,6 +11,7 @@ from keras_transformer.errors import InputError
 from keras_transformer.support.vectors import count_by, cut_after, owners, total_before
 from keras_transformer.tokenizers.normalizers import composed
 from keras_transformer.tokenizers.parts import Parts
+from keras_transformer.tokenizers.sentencepiece_model import ops_of
 from keras_transformer.tokenizers.template import Template
 
 # Every character that Python or a terminal would take for the end of a line, and NUL.
@@ -86,9 +86,7 @@ class SentencePieces(tf.Module):
         self.layout = "".join(x for x in kept if x in pieces.decode(pieces.encode(f"a{x}b")))
         self._breaks = r"\x{0}" if "\n" in self.layout else _LINE_BREAKS
         self._spaces = self._breaks + ("" if "\t" in self.layout else r"\t")
-        # TensorFlow's loader gives the vocabularies of one SavedModel one resource for each name.
-        name = f"pieces_{hashlib.sha256(model).hexdigest()[:16]}"
-        self._ops = tensorflow_text.SentencepieceTokenizer(model, name=name)
+        self._ops = ops_of(model)
 
     def split(self, texts: tf.Tensor) -> tf.RaggedTensor:
         return self._ops.tokenize(normalize(texts, self._spaces))

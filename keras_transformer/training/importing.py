@@ -34,7 +34,8 @@ def read_checkpoint(name: str, *, prefix: str = "", revision: str | None = None)
         )
     if kind == "t5":
         checkpoint.file("spiece.model")  # a run stores its vocabulary in that form
-    model, tokenizer, _ = loading.read(checkpoint)
+    model, tokenizer, filled = loading.read(checkpoint)
+    assert set(map(id, filled)) == set(map(id, model.weights))
     checks.require_same_ids(model, tokenizer.target or tokenizer)
     source = Tokenizer(tokenizer.pieces, task_prefix=prefix, metadata=tokenizer.metadata)
     return runs.Run(model, runs.Vocabulary(source, tokenizer.target))

@@ -6,7 +6,7 @@ from typing import Any
 import tensorflow as tf
 
 from keras_transformer.errors import InputError
-from keras_transformer.support.vectors import matches
+from keras_transformer.support.vectors import matches, previous
 from keras_transformer.tokenizers.normalizers import Step
 from keras_transformer.tokenizers.parts import GAP, TEXT, WHITE_SPACE, Parts, any_of, lookup_table
 
@@ -71,7 +71,7 @@ def _with_marks(parts: Parts, spec: dict[str, Any], at_start: bool) -> Parts:
     if scheme == "always":
         parts = _starting_with("▁", parts)
     elif scheme == "first" and at_start:
-        parts = _starting_with("▁", parts, parts.row != tf.concat([[-1], parts.row], 0)[:-1])
+        parts = _starting_with("▁", parts, parts.row != previous(parts.row, -1))
     return parts.cut("▁", rb"|\0") if spec.get("split", True) else parts
 
 

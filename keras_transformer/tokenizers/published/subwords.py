@@ -1,6 +1,5 @@
 """From words to subwords: WordPiece, Unigram, and byte-pair encoding (BPE) of bytes or of text."""
 
-import hashlib
 import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from sentencepiece.sentencepiece_model_pb2 import ModelProto, TrainerSpec
 from keras_transformer.errors import InputError
 from keras_transformer.support.vectors import owners, previous, running_count, total_before
 from keras_transformer.tokenizers.parts import lookup_table
+from keras_transformer.tokenizers.sentencepiece_model import ops_of
 
 _Piece = ModelProto.SentencePiece
 _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
@@ -242,7 +242,4 @@ def _sentencepiece(
         else:  # under a name that no word holds
             unused = _Piece.UNKNOWN if index == unknown_id else _Piece.CONTROL
             model.pieces.add(piece=f"<no piece {index}>", type=unused)
-    stored = model.SerializeToString()
-    # TensorFlow's loader gives the vocabularies of one SavedModel one resource for each name.
-    name = f"pieces_{hashlib.sha256(stored).hexdigest()[:16]}"
-    return tensorflow_text.SentencepieceTokenizer(stored, name=name)
+    return ops_of(model.SerializeToString())
