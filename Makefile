@@ -61,7 +61,7 @@ test-lowest: .venv/.dev
 	$(QUICK) tests/pretrained
 
 lint: .venv/.dev
-	$(BIN)/ruff check .
+	$(BIN)/ruff check --no-cache .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
