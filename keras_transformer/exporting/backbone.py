@@ -22,8 +22,9 @@ _TRIAL_LENGTH = 4
 class Backbone:
     def __init__(self, model: Decodable) -> None:
         self.model, self._folded = model, folding.foldable(model.model)
+        few_rows = not model.has_source  # a translator's beams and sentences make many
         self.prepared = Prepared(
-            lambda: (model.output_weights(), list(map(folding.fold, self._folded)))
+            lambda: (model.output_weights(), [folding.fold(x, few_rows) for x in self._folded])
         )
 
     @contextmanager

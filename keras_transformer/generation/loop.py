@@ -115,7 +115,8 @@ class Sampler:
         """A row that has stopped stays within its cap, and what it draws is dropped."""
         count, ids, written, cache, states = state
         position = fixed.lengths - 1 + ops.minimum(count, fixed.caps - 1)
-        logits, cache = self.model.step(ids[:, -1:], position, fixed.memory, cache, fixed.weights)
+        last = ops.reshape(ids[:, -1], (-1, 1))  # so that a graph of any width knows it is one id
+        logits, cache = self.model.step(last, position, fixed.memory, cache, fixed.weights)
         logits, active = ops.cast(logits, "float32"), is_going(fixed, written)
         finite = written.finite & ~(active & ops.isnan(logits[:, 0]))
         drawn = draw(self._processed(logits, fixed, state), self.sampling, count)

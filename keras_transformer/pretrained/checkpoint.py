@@ -1,7 +1,6 @@
 """A Hugging Face checkpoint's files, and the bookkeeping that leaves no tensor unexplained."""
 
 import fnmatch
-import json
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
@@ -9,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
+import huggingface_hub.utils
 import numpy as np
 
 from keras_transformer.errors import InputError
@@ -30,6 +29,13 @@ _SMALL_FILES += ["modules.json", "*_Pooling/config.json", "sentence_bert_config.
 _SMALL_FILES += ["config_sentence_transformers.json"]
 _INDEX = "model.safetensors.index.json"  # it names the shards
 _CONVERTER = "SFconvertbot"  # Hugging Face's own account, which offers safetensors to old models
+
+
+class _Progress(huggingface_hub.utils.tqdm):
+    """Files that are in the cache already show no bar."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs | {"delay": 1})
 
 
 class Checkpoint:
@@ -85,11 +91,9 @@ class Checkpoint:
         return self._folder / name
 
     def json(self, name: str) -> dict[str, Any]:
-        text = self.file(name).read_bytes()
-        try:
-            return dict(json.loads(text))
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{self.file(name)} is not a JSON object: {error}") from error
+        if not isinstance(content := files.read_json(self.file(name)), dict):
+            raise InputError(f"{self.file(name)} is not a JSON object.")
+        return content
 
     def require(self, **expected: Any) -> None:
         """Refuse settings that our model cannot follow. One that is absent has its default."""
@@ -175,8 +179,10 @@ class Checkpoint:
         if self._is_local:
             return Path(self.name)
         with self._hub_errors():
-            download = huggingface_hub.snapshot_download
-            return Path(download(self.name, revision=revision, allow_patterns=patterns))
+            folder = huggingface_hub.snapshot_download(
+                self.name, revision=revision, allow_patterns=patterns, tqdm_class=_Progress
+            )
+        return Path(folder)
 
     @contextmanager
     def _hub_errors(self) -> Iterator[None]:

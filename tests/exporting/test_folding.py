@@ -6,7 +6,7 @@ from keras_transformer.exporting import folding
 from keras_transformer.exporting.backbone import Backbone
 from keras_transformer.exporting.prepared import Prepared
 from keras_transformer.generation.search import Limits, search
-from keras_transformer.models import Transformer
+from keras_transformer.models import LanguageModel, Transformer
 from keras_transformer.models.adapters import adapt
 from keras_transformer.models.protocol import Live
 from tests.helpers import SMALL, close, normal, scramble
@@ -58,6 +58,14 @@ def test_lora_is_folded_in_and_what_cannot_be_folded_is_left(no_collecting):
     quantized.quantize("int8")
     assert not folding.foldable(quantized)
     assert not folding.foldable(Transformer(11, **SMALL | {"num_layers": 1}, normalization="batch"))
+
+
+def test_a_language_models_wide_kernels_are_cut_into_strips_that_give_the_same():
+    shape = {"num_layers": 1, "hidden_dim": 256, "num_heads": 2, "intermediate_dim": 1025}
+    backbone = Backbone(adapt(scramble(LanguageModel(11, **shape), 0.1)))
+    strips, _ = backbone.prepared.read()[1][0]["blocks"][0]["expand"]
+    assert [strip.shape[1] for strip in strips] == [513, 512]
+    backbone.verify()  # it raises unless the steps give the logits of `call`
 
 
 def test_a_search_that_skips_empty_beams_finds_the_same():

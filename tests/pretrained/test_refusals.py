@@ -13,7 +13,7 @@ from keras_transformer.training.importing import import_checkpoint
     ("files", "message"),
     [
         ({}, "has no config.json"),
-        ({"config.json": "{"}, "not a JSON object"),
+        ({"config.json": "{"}, "not valid JSON"),
         ({"config.json": '{"model_type": "bart"}'}, "is a 'bart' model"),
         ({"config.json": '{"model_type": "t5"}'}, "lacks 'vocab_size'"),
     ],

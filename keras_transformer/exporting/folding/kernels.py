@@ -1,9 +1,10 @@
 """The weights that loading an export derives from a stack's, or from a single block's.
 
 A pre-norm's gain and the attention's scale go into the kernels that follow them. Kernels that read
-the same input are joined, and those that a CPU multiplies slowly are padded.
+the same input are joined, and those that a CPU multiplies slowly are padded or cut into strips.
 """
 
+import math
 from typing import Any
 
 import keras
@@ -30,6 +31,9 @@ Kernels = dict[str, Nest]
 # The rows of a kernel whose width is a multiple of this compete for a few sets of the CPU's cache.
 # One more cache line in each row makes the product up to twice as fast.
 _ALIASED_WIDTH, _CACHE_LINE = 512, 16
+# oneDNN leaves a product in one thread if it fits a core's cache. For a few rows, several such
+# products side by side read the weights a third faster than one that it shares among threads.
+_STRIP_SIZE, _MOST_STRIPS = 225_000, 8
 
 
 def blocks_of(layer: keras.Layer) -> list[Any]:
@@ -65,9 +69,10 @@ def is_level(layer: keras.Layer) -> bool:
     return isinstance(layer, Stack) and layer.norm is not None and layer.norm.center
 
 
-def fold(layer: keras.Layer) -> Kernels:
-    blocks = blocks_of(layer)
-    folded: Kernels = {"blocks": [_fold_block(block, is_level(layer)) for block in blocks]}
+def fold(layer: keras.Layer, few_rows: bool = False) -> Kernels:
+    """`few_rows` if most products will be those of a decoding step for a few texts."""
+    blocks, level = blocks_of(layer), is_level(layer)
+    folded: Kernels = {"blocks": [_fold_block(block, level, few_rows) for block in blocks]}
     if (relative := blocks[0].self_attention.relative_bias) is not None:
         folded["distances"] = [relative.table(causal) for causal in (False, True)]
     if isinstance(layer, Stack) and layer.norm is not None:
@@ -81,7 +86,7 @@ def fold(layer: keras.Layer) -> Kernels:
     return folded
 
 
-def _fold_block(block: Any, level: bool) -> Kernels:
+def _fold_block(block: Any, level: bool, few_rows: bool) -> Kernels:
     own, cross, network = block.self_attention, block.cross_attention, block.feed_forward
     residuals = {"self": block.self_attention_residual, "expand": block.feed_forward_residual}
     scale = own.head_dim**-0.5
@@ -97,11 +102,12 @@ def _fold_block(block: Any, level: bool) -> Kernels:
         residuals["query"] = block.cross_attention_residual
         writers["cross_output"] = cross.output_dense
 
-    folded = {name: _reader(parts, residuals[name], level) for name, parts in readers.items()}
+    folded: Kernels = {name: _reader(parts, residuals[name], level) for name, parts in readers.items()}
     folded |= {name: _writer(dense, level) for name, dense in writers.items()}
     if cross is not None:
-        folded["keys"] = _padded(*_joined([(cross.key_dense, 1)]))
-        folded["values"] = _padded(*_joined([(cross.value_dense, 1)]))
+        folded["keys"] = _joined([(cross.key_dense, 1)])
+        folded["values"] = _joined([(cross.value_dense, 1)])
+    folded = {name: [_strips(kernel, few_rows), *bias] for name, (kernel, *bias) in folded.items()}
     for name, residual in residuals.items():
         if not residual.normalize_first:
             folded[f"{name}_norm"] = list(map(tf.convert_to_tensor, residual.norm.weights))
@@ -117,7 +123,7 @@ def _reader(parts: list[tuple[Any, float]], residual: Any, level: bool) -> list[
         kernel *= residual.norm.gamma[:, None]
     if level:  # so that it ignores its input's mean
         kernel = (kernel - tf.reduce_mean(kernel, 0)) * kernel.shape[0] ** 0.5
-    return _padded(kernel, *biases)
+    return [kernel, *biases]
 
 
 def _writer(dense: Any, level: bool) -> list[tf.Tensor]:
@@ -125,7 +131,7 @@ def _writer(dense: Any, level: bool) -> list[tf.Tensor]:
     weights = _joined([(dense, 1)])
     if level:  # so that it leaves the mean where it is
         weights = [weight - tf.reduce_mean(weight, -1, keepdims=True) for weight in weights]
-    return _padded(*weights)
+    return weights
 
 
 def _joined(parts: list[tuple[Any, float]]) -> list[tf.Tensor]:
@@ -136,7 +142,11 @@ def _joined(parts: list[tuple[Any, float]]) -> list[tf.Tensor]:
     return [kernel, tf.concat([dense.bias * scale for dense, scale in parts], 0)]
 
 
-def _padded(kernel: tf.Tensor, *bias: tf.Tensor) -> list[tf.Tensor]:
-    if kernel.shape[1] % _ALIASED_WIDTH == 0:
-        kernel = tf.pad(kernel, [[0, 0], [0, _CACHE_LINE]])
-    return [kernel, *bias]
+def _strips(kernel: tf.Tensor, few_rows: bool) -> list[tf.Tensor]:
+    """The kernel's columns, in one part or in several."""
+    height, width = kernel.shape
+    count = math.ceil(height * width / _STRIP_SIZE)
+    if few_rows and 1 < count <= _MOST_STRIPS:
+        each = math.ceil(width / (count + count % 2))
+        return [kernel[:, start : start + each] for start in range(0, width, each)]
+    return [tf.pad(kernel, [[0, 0], [0, _CACHE_LINE]]) if width % _ALIASED_WIDTH == 0 else kernel]

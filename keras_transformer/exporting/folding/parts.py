@@ -95,12 +95,13 @@ class _FromTable(PositionalEncoding):
         return x + tf.gather(self.table, context.step.position)
 
 
-def _product(weights: list[tf.Tensor], width: int) -> Function:
-    kernel, *bias = weights
+def _product(weights: list[Any], width: int) -> Function:
+    strips, *bias = weights
 
     def product(x: tf.Tensor) -> tf.Tensor:
-        y = tf.matmul(x, kernel)
-        y = y if kernel.shape[1] == width else tf.slice(y, [0, 0], [-1, width])
+        parts = [tf.matmul(x, strip) for strip in strips]
+        y = tf.concat(parts, 1) if len(parts) > 1 else parts[0]
+        y = y if y.shape[1] == width else tf.slice(y, [0, 0], [-1, width])
         return tf.nn.bias_add(y, *bias) if bias else y
 
     return product
