@@ -15,7 +15,7 @@ from keras_transformer.layers.keras_support import parts
 from keras_transformer.support import internals
 from keras_transformer.support.files import atomic_file
 
-_RANKS = "ranks"  # the file's one entry that is no weight
+_RANKS, _LABELS = "ranks", "labels"  # the file's entries that are no weights
 
 
 def enable_lora(model: keras.Model, rank: int, targets: Collection[str] | None = None) -> None:
@@ -30,14 +30,17 @@ def enable_lora(model: keras.Model, rank: int, targets: Collection[str] | None =
 
 
 def save_lora(model: keras.Model, path: str | os.PathLike[str]) -> None:
-    """Write the adapters, and any other weight that is trainable, as NumPy's `.npz`."""
-    adapted = _adapted(model)
+    """Write the adapters, and any other weight that is trainable or new, as NumPy's `.npz`."""
+    adapted, is_published = _adapted(model), any(map(parts.is_published, model.weights))
     ranks = {name: [x.lora_rank, x.lora_alpha] for name, x in adapted.items()}
     weights: dict[str, Any] = {
         name: keras.ops.convert_to_numpy(weight)
         for name, weight in _weights(model).items()
-        if weight.trainable or weight.name.startswith("lora_")
+        if weight.trainable
+        or weight.name.startswith("lora_")
+        or (is_published and not parts.is_published(weight))
     }
+    weights[_LABELS] = np.array(json.dumps(getattr(model, "labels", None), default=str))
     weights[_RANKS] = np.array(json.dumps(ranks))
     with atomic_file(Path(path)) as draft, draft.open("wb") as file:
         np.savez(file, **weights)
@@ -49,7 +52,7 @@ def load_lora(model: keras.Model, path: str | os.PathLike[str]) -> None:
     try:
         with np.load(path, allow_pickle=False) as file:
             stored = dict(file)
-        ranks = json.loads(str(stored.pop(_RANKS)))
+        ranks, labels = (json.loads(str(stored.pop(name))) for name in (_RANKS, _LABELS))
     except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise InputError(f"{path} is damaged, or was not written by `save_lora`.") from error
 
@@ -60,6 +63,13 @@ def load_lora(model: keras.Model, path: str | os.PathLike[str]) -> None:
         shapes |= {f"{name}lora_kernel_a": (*inputs, rank), f"{name}lora_kernel_b": (rank, outputs)}
     if misfits := [name for name, value in stored.items() if shapes.get(name) != value.shape]:
         raise InputError(f"{path} is for another model: this one has no such {misfits[0]}.")
+
+    if (
+        labels
+        and (own := getattr(model, "labels", None))
+        and list(map(str, own)) != list(map(str, labels))
+    ):
+        raise InputError(f"{path} is for the labels {labels!r:.200}, not for {own!r:.200}.")
 
     for projection in projections.values():
         if projection.lora_enabled:

@@ -109,6 +109,8 @@ class _Call:
         first_end = end_id if is_auto else next(iter(ends), None)
         decoded = reading.adapted(model, rows, pad_id=pad_id, start_id=start_id, end_id=first_end)
         reading.require_own_ids(decoded, pad_id=pad_id)
+        if decoded.output_size and max(ends, default=0) >= decoded.output_size:
+            raise ValueError(f"`end_id` is {end_id}, but the model has {decoded.output_size} ids.")
         ends = each_id(decoded.end_id) if is_auto else ends
         self.program = Program(decoded, ends, _processors(options["logits_processor"]))
         has_pad = decoded.pad_id is not None and not (

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from keras import ops
 
-from keras_transformer.generation.controls import Controls, OwnProcessor
+from keras_transformer.generation.controls import OwnProcessor
 from keras_transformer.generation.processors import Hypotheses, LogitsProcessor
 from keras_transformer.generation.sampling import Sampling, draw
 from keras_transformer.models.decodable import Decodable
@@ -59,7 +59,7 @@ class Sampler:
     model: Decodable
     stops: Stops
     sampling: Sampling
-    controls: Controls | None = None
+    controls: Callable[[Tensor, Tensor, Tensor, Tensor], Tensor] | None = None  # as `Controls`
     own: Sequence[OwnProcessor] = ()
     processors: Sequence[LogitsProcessor] = ()
     until: Callable[[Written], Tensor] | None = None
@@ -141,7 +141,9 @@ class Sampler:
         if self.controls is not None:
             logits = self.controls(state.ids, logits, state.steps, self.stops.end_ids)
         for process in self.own:
-            logits = ops.reshape(process(state.ids, logits), ops.shape(logits))
+            if (processed := process(state.ids, logits)) is None:
+                raise ValueError("A `logits_processor` must return the new logits, not None.")
+            logits = ops.reshape(processed, ops.shape(logits))
         for processor, own in zip(self.processors, state.processors, strict=True):
             seen = Hypotheses(
                 _each_row(logits),

@@ -123,8 +123,8 @@ class PositionalEncoding(MaskReader):
         return checked(
             ops.take(self.embeddings, ops.clip(positions, 0, self.learned_length - 1), axis=0),
             ops.expand_dims(all_of(positions >= self.learned_length, mask), -1),
-            f"The input has {found}, but only {self.learned_length} are learned. Shorten it, or "
-            "raise `learned_length`.",
+            f"The input has {found}, but only {self.learned_length} are learned. Shorten it, as a "
+            "tokenizer's `max_length` does, or raise `learned_length`.",
         )
 
     def compute_output_shape(self, input_shape: Shape) -> Shape:

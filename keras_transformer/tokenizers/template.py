@@ -1,5 +1,6 @@
 """The special ids that stand round a text, or round a pair of texts."""
 
+import numbers
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -29,7 +30,9 @@ class Template(NamedTuple):
         items = self.single if len(texts) == 1 else self.pair
         counts = [tf.cast(text.row_lengths(), tf.int32) for text in texts]
         if max_length is not None:
-            if (room := max_length - (len(items) - len(texts))) < len(texts):
+            if not isinstance(max_length, numbers.Integral):
+                raise InputError(f"`max_length` must be a whole number, but is {max_length!r}.")
+            if (room := int(max_length) - (len(items) - len(texts))) < len(texts):
                 raise InputError(
                     f"`max_length` must be at least {len(items)}, but is {max_length}."
                 )

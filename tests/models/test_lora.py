@@ -55,6 +55,18 @@ def test_a_head_that_was_unfrozen_is_saved_with_the_adapters(tmp_path):
     save_lora(model, tmp_path / "adapter")
     load_lora(other, tmp_path / "adapter")
     close(other.classifier.kernel, model.classifier.kernel)
+    other.labels = ["b", "a"]
+    with pytest.raises(InputError, match="is for the labels"):
+        load_lora(other, tmp_path / "adapter")
+
+
+def test_a_new_head_beside_published_weights_is_saved_though_it_is_frozen(tmp_path):
+    model, other = (EncoderModel(9, task="classify", labels=["a", "b"], **SMALL) for _ in "12")
+    mark_as_published(model.encoder.weights)
+    enable_lora(model, 2)
+    save_lora(model, tmp_path / "adapter")
+    load_lora(other, tmp_path / "adapter")
+    close(other.classifier.kernel, model.classifier.kernel)
 
 
 def test_another_models_adapters_and_unknown_targets_are_refused(tmp_path):

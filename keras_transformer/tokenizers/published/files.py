@@ -28,12 +28,16 @@ def read(path: Path) -> tuple[PublishedPieces, dict[str, Any]]:
         if name.endswith("_token") and isinstance(value, str | dict)
     }
     try:
-        spec = read_json(path) if path.suffix == ".json" else _of_words(path, config, tokens)
+        spec = (
+            read_json(path) if path.suffix.lower() == ".json" else _of_words(path, config, tokens)
+        )
         if notes := spec["model"].pop(_NOTES, None):
             return PublishedPieces(spec, roles_from(notes.pop("roles"))), notes
         return PublishedPieces(spec, _roles(path.parent, spec, config, tokens)), {}
     except InputError:
         raise
+    except UnicodeError as error:
+        raise InputError(f"This is not UTF-8: {error}.") from error
     except (KeyError, TypeError, ValueError, AttributeError, IndexError) as error:
         raise InputError(f"This is not a tokenizer's file, or it is damaged: {error!r}.") from error
 
@@ -102,8 +106,8 @@ def _of_words(path: Path, config: Spec, tokens: dict[str, str]) -> Spec:
         raise InputError(f"A {kind} cannot be reproduced from its vocab.txt.")
     if config.get("never_split") or not config.get("do_basic_tokenize", True):
         raise InputError("`never_split`, or no `do_basic_tokenize`, cannot be reproduced.")
-    lines = path.read_text("utf-8-sig").removesuffix("\n").split("\n")
-    ids = {line: index for index, line in enumerate(lines)}
+    lines = path.read_text("utf-8-sig").rstrip("\n").split("\n")
+    ids = {line.rstrip(" \t"): index for index, line in enumerate(lines)}
     names = {role: tokens.setdefault(f"{role}_token", name) for role, name in _BERTS.items()}
     if missing := [names[role] for role in ("unk", "cls", "sep") if names[role] not in ids]:
         raise InputError(f"This is not a WordPiece vocabulary: it lacks {missing[0]}.")
