@@ -3,7 +3,8 @@ BIN := .venv/bin
 COMMAND := $(BIN)/keras-transformer
 PYTEST := $(BIN)/pytest -q -n 2
 PORTABLE := -m "not (slow or processes or torch)" \
-	tests/layers tests/models tests/test_objectives.py tests/test_labels.py tests/test_optimizers.py tests/test_internals.py
+	tests/layers tests/models tests/test_objectives.py tests/test_labels.py tests/test_span_f1.py \
+	tests/test_optimizers.py tests/test_internals.py
 
 # For the benchmarks. Without DATA, Multi30k is downloaded.
 DATA ?= $(wildcard ../shared/data/multi30k)

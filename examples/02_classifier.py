@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from keras_transformer import Tokenizer
+from keras_transformer import Tokenizer, export
 from keras_transformer.data import demo
 from keras_transformer.layers import EncoderBlock, PositionalEncoding, TokenEmbedding
 
@@ -34,12 +34,11 @@ history = model.fit(
     tokenizer(texts), labels, batch_size=50, epochs=8, validation_split=0.2, verbose=2
 )
 
-text = keras.Input((), dtype="string", name="text")
-label = keras.ops.cast(model(tokenizer(text))[:, 0] > 0.5, "int32")  # the tokenizer is a layer too
 out = sys.argv[1] if len(sys.argv) > 1 else tempfile.mkdtemp()
-keras.Model(text, label).export(out, verbose=False)
+export(model, tokenizer, out, task="classify", labels=["animal", "person"])
 
 unseen = ["the farmer sees a small dog", "a small dog sees the farmer"]
 classifier = tf.saved_model.load(out)
-print(f"From {out}:", classifier.serve(tf.constant(unseen)).numpy())
+answers = classifier.signatures["serving_default"](text=tf.constant(unseen))
+print(f"From {out}:", *(label.decode() for label in answers["label"].numpy()))
 print(f"Accuracy on unseen sentences: {history.history['val_accuracy'][-1]:.3f}")

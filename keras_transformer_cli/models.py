@@ -42,7 +42,7 @@ def export(
     if prose is not None and format != Format.savedmodel:
         raise UsageError("--prose and --no-prose need --format savedmodel.")
     from keras_transformer.exporting import saved_model
-    from keras_transformer.translation.loading import load_run
+    from keras_transformer.translation.loading import load_head, load_run
 
     run = load_run(model)
     if format == Format.ctranslate2:
@@ -50,7 +50,7 @@ def export(
 
         export_ctranslate2(run, out, quantization and quantization.value)
     else:
-        out = saved_model.add_version(run, out, prose)
+        out = saved_model.add_version(run, out, prose, load_head(model))
     print(out)
 
 

@@ -1,7 +1,8 @@
 """A model as every task's graph runs it: with its output layer and its folded kernels prepared."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -16,15 +17,25 @@ from keras_transformer.models.decodable import Decodable
 from keras_transformer.models.protocol import OutputWeights
 from keras_transformer.support.common import Masking
 
+CHANGED = (
+    "An export would not give this model's own results, since a part of it has been changed after "
+    "it was built. Build the model with the options that it should have."
+)
 _TRIAL_LENGTH = 4
 
 
 class Backbone:
-    def __init__(self, model: Decodable) -> None:
-        self.model, self._folded = model, folding.foldable(model.model)
-        few_rows = not model.has_source  # a translator's beams and sentences make many
+    """Any Keras model. `output_weights` gives a decoder's, and `few_rows` is `folding.fold`'s."""
+
+    def __init__(
+        self,
+        model: Any,
+        output_weights: Callable[[], OutputWeights] = tuple,
+        few_rows: bool = False,
+    ) -> None:
+        self._model, self.folded = model, folding.foldable(model)
         self.prepared = Prepared(
-            lambda: (model.output_weights(), [folding.fold(x, few_rows) for x in self._folded])
+            lambda: (output_weights(), [folding.fold(layer, few_rows) for layer in self.folded])
         )
 
     @contextmanager
@@ -32,21 +43,30 @@ class Backbone:
         """Within this, the model computes with the prepared weights. Gives the output layer's."""
         weights, kernels = self.prepared.read()
         copies = {
-            x: folding.with_kernels(x, own) for x, own in zip(self._folded, kernels, strict=True)
+            x: folding.with_kernels(x, own) for x, own in zip(self.folded, kernels, strict=True)
         }
-        if is_ours(type(self.model.model)):  # even if it was stored, it reads nothing at padding
+        if is_ours(type(self._model)):  # even if it was stored, it reads nothing at padding
             for copy in copies.values():
                 vars(copy)["masking"] = Masking.STRICT
         # Reading a variable costs as much as a small op, so read each once and not at every step.
-        replaced = {id(weight) for layer in self._folded for weight in layer.weights}
-        others = [(w, tf.convert_to_tensor(w)) for w in self.model.weights if id(w) not in replaced]
+        replaced = {id(weight) for layer in self.folded for weight in layer.weights}
+        others = [
+            (w, tf.convert_to_tensor(w)) for w in self._model.weights if id(w) not in replaced
+        ]
         with keras.StatelessScope(others), standing_in(copies):
             yield weights
+
+
+class DecodingBackbone(Backbone):
+    def __init__(self, model: Decodable) -> None:
+        # A translator's sentences and beams make many rows.
+        super().__init__(model.model, model.output_weights, few_rows=not model.has_source)
+        self.model = model
 
     def verify(self) -> None:
         """That a few steps, as an export takes them, give the logits of the model's own `call`."""
         model = self.model
-        if not self._folded or model.source_dim is not None:
+        if not self.folded or model.source_dim is not None:
             return
         size = min(model.output_size or 5, model.vocabulary_size or 5, 5)
         ids = [id_ for id_ in range(size) if id_ != model.pad_id] * _TRIAL_LENGTH
@@ -63,7 +83,4 @@ class Backbone:
                 steps.append(logits)
         expected = model((source, target) if model.has_source else target)
         if not agree(tf.stack(steps, axis=1), expected, model.model):
-            raise InputError(
-                "An export would not give this model's own results, since a part of it has been "
-                "changed after it was built. Build the model with the options that it should have."
-            )
+            raise InputError(CHANGED)

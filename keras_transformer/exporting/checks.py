@@ -13,12 +13,23 @@ from keras_transformer.support.common import each_id
 from keras_transformer.tokenizers.tokenizer import NOT_FOR_TRANSLATING, Tokenizer
 
 _SPARE_IDS = 128  # T5 has as many; a matrix is also often rounded up to a multiple of 64
+_OTHER_TASKS = 'If the model writes no text, give `export` the `task` "classify", "tag" or "embed".'
 
 
 def decodable(model: Any, tokenizer: Tokenizer, target_tokenizer: Tokenizer | None) -> Decodable:
     """The model as decoding needs it, with any special id that it lacks from the tokenizer."""
     target = target_tokenizer or tokenizer
-    for part, kind in ((model, keras.Model), (tokenizer, Tokenizer), (target, Tokenizer)):
+    require_parts(model, tokenizer, target)
+    try:  # a missing start id is refused below, where it matters
+        return adapt(
+            model, pad_id=target.pad_id, start_id=target.start_id or 0, end_id=target.end_id
+        )
+    except ValueError as error:
+        raise InputError(f"{error}\n{_OTHER_TASKS}") from error
+
+
+def require_parts(model: Any, *tokenizers: Any) -> None:
+    for part, kind in ((model, keras.Model), *((x, Tokenizer) for x in tokenizers)):
         if not isinstance(part, kind):
             found = f"{type(part).__module__.partition('.')[0]}.{type(part).__name__}"
             raise InputError(
@@ -27,12 +38,6 @@ def decodable(model: Any, tokenizer: Tokenizer, target_tokenizer: Tokenizer | No
                 "SentencePiece file, and `Tokenizer.from_keras` wraps a TextVectorization."
             )
     require_finite(model)
-    try:  # a missing start id is refused below, where it matters
-        return adapt(
-            model, pad_id=target.pad_id, start_id=target.start_id or 0, end_id=target.end_id
-        )
-    except ValueError as error:
-        raise InputError(str(error)) from error
 
 
 def require_translators_tokenizers(
@@ -63,8 +68,8 @@ def kind_of(model: Decodable) -> Kind:
 def require_translator(kind: Kind) -> None:
     if kind != "translator":
         raise InputError(
-            f"This needs a translator, but the model is a {kind}. Call its SavedModel's `generate` "
-            "signature, or give the Keras model to `generate`."
+            f"This needs a translator, but the model is a {kind}. Call its SavedModel's "
+            "signatures, or `serve` it."
         )
 
 
@@ -99,7 +104,7 @@ def require_size(side: str, tokenizer: Tokenizer, size: int | None) -> None:
         raise InputError(
             f"The {side} tokenizer has {tokenizer.vocabulary_size} pieces, but the model has "
             f"{size}. Give the tokenizer that it was trained with, and build a model with "
-            "`tokenizer.vocabulary_size` ids."
+            "`tokenizer.vocabulary_size` ids." + (f" {_OTHER_TASKS}" if side == "model's" else "")
         )
 
 

@@ -32,7 +32,19 @@ FORMAT_VERSION = 2
 FOLDER = "assets.extra"
 _DESCRIPTION, _PARTS = "export.json", "parts.json"
 
-Kind = Literal["translator", "language model", "model of features"]
+Kind = Literal[
+    "translator", "language model", "model of features", "classifier", "tagger", "sentence encoder"
+]
+
+
+class Head(pydantic.BaseModel, frozen=True):
+    """The arguments of `export` that say what a model's outputs mean. None leaves one to it."""
+
+    task: str | None = None
+    labels: list[str] | None = None
+    multi_label: bool = False
+    from_logits: bool | None = None
+    max_length: int | None = None
 
 
 class Description(pydantic.BaseModel, frozen=True):
@@ -43,6 +55,7 @@ class Description(pydantic.BaseModel, frozen=True):
     prose: bool | None = None
     has_attention: bool | None = None
     target_language: str | None = None
+    head: Head | None = None
 
 
 def write(saved_model: Path, run: Run, **description: Any) -> None:

@@ -21,7 +21,7 @@ from keras_transformer.exporting.signatures import (
     specs,
     traced,
 )
-from keras_transformer.exporting.task import Task
+from keras_transformer.exporting.task import Decoding
 from keras_transformer.generation.controls import Controls
 from keras_transformer.generation.loop import Sampler, Stops, Written
 from keras_transformer.generation.options import ContinuingOptions
@@ -41,7 +41,7 @@ _DEFAULTS = {name: [value] for name, value in dataclasses.asdict(ContinuingOptio
 Outputs = dict[str, tf.Tensor]
 
 
-class Generating(Task):
+class Generating(Decoding):
     """Its signatures differ in how they make a prompt, and share one sampling loop."""
 
     kind = "language model"
@@ -75,9 +75,8 @@ class Generating(Task):
 
     def _answers(self, prompts: Prompts, text: tf.Tensor, *values: tf.Tensor) -> Outputs:
         options = valid_options(ContinuingOptions(*values), tf.size(text))
-        stop = no_longer("stop", options.stop, MAX_STOP_BYTES)
+        stop = no_longer("stop", options.stop, MAX_STOP_BYTES, "Shorten it.")
         caps = tf.where(options.max_length > 0, options.max_length, UNSIZED_OUTPUT_IDS)
-        caps += prompts.taken_back
         message = f"These texts could reach over {MAX_SEARCH_IDS:,} pieces. Send fewer at once."
         fits = tf.reduce_sum(tf.cast(prompts.lengths + caps, tf.int64)) <= MAX_SEARCH_IDS
         lengths = checked(prompts.lengths, fits, message)
@@ -98,6 +97,10 @@ class Generating(Task):
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """One batch's new texts, and whether the cap has cut each."""
         spellings, has_stop = tf.constant(self._spellings), tf.reduce_any(stop != "")
+        sizes, end_ids = tf.strings.length(spellings), tf.constant(self._end_ids or [-1])
+
+        def progress(ids: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+            return prompts.progress(tf.gather(sizes, tf.maximum(ids, 0)), count)
 
         def text_of(written: Written) -> tf.Tensor:
             real = tf.sequence_mask(written.lengths, tf.shape(written.ids)[1])
@@ -108,20 +111,35 @@ class Generating(Task):
             def look() -> tf.Tensor:
                 return _up_to(stop, texts := text_of(written)) != texts
 
-            return tf.cond(has_stop, look, lambda: written.ended)
+            return tf.cond(has_stop, look, lambda: tf.zeros_like(written.ended))
 
-        size = tf.minimum(tf.reduce_max(caps), self.model.max_positions or 2 * MAX_OUTPUT_IDS)
-        stops = Stops(caps, tf.constant(self._end_ids or [-1]), size)
+        # The pieces that spell the prompt's tail again are neither counted nor controlled.
+        def is_done(written: Written) -> tf.Tensor:
+            return has_stopped(written) | (progress(written.ids, written.lengths)[1] >= caps)
+
+        def room(ids: tf.Tensor) -> tf.Tensor:
+            is_spelled, count = progress(ids, tf.shape(ids)[1])
+            return tf.where(is_spelled, tf.maximum(caps - count, 1), MAX_OUTPUT_IDS)
+
+        def control(ids: tf.Tensor, logits: tf.Tensor, count: tf.Tensor, _: Any) -> tf.Tensor:
+            is_spelled = progress(ids[:, tf.shape(ids)[1] - count :], count)[0][:, None]
+            return tf.where(is_spelled, controls(ids, logits, count, end_ids), logits)
+
+        most = caps + tf.strings.length(prompts.tail)
+        size = tf.minimum(tf.reduce_max(most), self.model.max_positions or 2 * MAX_OUTPUT_IDS)
         processors: list[Any] = [
-            _Spelled(self.tokenizer, self._spellings, self._end_ids, prompts.after_space),
+            _Spelled(self.tokenizer, self._spellings, self._end_ids, prompts.after_space, room),
             Prefixes(prompts.tail, self.tokenizer, as_bytes=True),
         ]
-        sampler = Sampler(self.model, stops, sampling, controls, (), processors, has_stopped)
+        stops = Stops(most, end_ids, size)
+        sampler = Sampler(self.model, stops, sampling, control, (), processors, is_done)
         with self.backbone.running() as weights:
             ids = prompts.ids[:, : tf.reduce_max(prompts.lengths)]
             written = sampler.run(None, ids, prompts.lengths, weights)
         texts = checked(text_of(written), written.finite, "The model gave NaN. Check its weights.")
-        return tf.cond(has_stop, lambda: _up_to(stop, texts), lambda: texts), ~written.ended
+        last = tf.gather(written.ids, written.lengths[:, None] - 1, batch_dims=1)
+        truncated = ~(tf.reduce_any(last == end_ids, axis=1) | has_stopped(written))
+        return tf.cond(has_stop, lambda: _up_to(stop, texts), lambda: texts), truncated
 
 
 def _up_to(stops: tf.Tensor, texts: tf.Tensor) -> tf.Tensor:
@@ -137,15 +155,25 @@ def _up_to(stops: tf.Tensor, texts: tf.Tensor) -> tf.Tensor:
 
 
 class _Spelled(WellFormed):
-    """As `WellFormed`; and where `new_word`, the first piece may not continue the prompt's word."""
+    """As `WellFormed`; and where `new_word`, the first piece may not continue the prompt's word.
+
+    `room` tells, from the ids that each row has written, how many more it may.
+    """
 
     def __init__(
-        self, tokenizer: Tokenizer, spellings: list[bytes], end_ids: list[int], new_word: tf.Tensor
+        self,
+        tokenizer: Tokenizer,
+        spellings: list[bytes],
+        end_ids: list[int],
+        new_word: tf.Tensor,
+        room: Callable[[tf.Tensor], tf.Tensor],
     ) -> None:
         super().__init__(tokenizer, tf.range(len(spellings)), end_ids)
         continues = [piece[:1] not in (b"", b" ") for piece in spellings]
         self._first = minus_infinity(new_word[:, None, None] & continues)
+        self._room = room
 
     def rule_out(self, step: Hypotheses, state: Nest) -> tf.Tensor:
         first = tf.cond(tf.shape(step.ids)[2] == 1, lambda: self._first, lambda: tf.zeros([1] * 3))
-        return super().rule_out(step, state) + first
+        room = tf.minimum(step.room, self._room(step.ids[:, 0, 1:])[:, None])
+        return super().rule_out(step._replace(room=room), state) + first

@@ -34,11 +34,16 @@ def valid_options(options: Any, count: tf.Tensor) -> Any:
     return type(options)(**columns)
 
 
-def no_longer(name: str, texts: tf.Tensor, limit: int) -> tf.Tensor:
-    message = f"A `{name}` is over the limit of {limit:,} bytes. Split it up."
+def no_longer(name: str, texts: tf.Tensor, limit: int, advice: str = "Split it up.") -> tf.Tensor:
+    message = f"A `{name}` is over the limit of {limit:,} bytes. {advice}"
     return checked(texts, tf.strings.length(texts) <= limit, message)
 
 
 def never_empty(values: tf.Tensor, filler: Any) -> tf.Tensor:
     """A model cannot run on no rows, so an empty request gets one, whose answer is dropped."""
     return tf.concat([values, tf.fill([tf.maximum(1 - tf.size(values), 0)], filler)], axis=0)
+
+
+def finite(outputs: tf.Tensor) -> tf.Tensor:
+    message = "The model gave NaN or infinity. Check its weights."
+    return checked(outputs, tf.math.is_finite(outputs), message)

@@ -22,15 +22,23 @@ class Prompts(NamedTuple):
     lengths: tf.Tensor
     after_space: tf.Tensor  # whether the text ended in a space, which the next piece is to bring
     needs_no_space: tf.Tensor  # whether to drop one that begins the new text
-    taken_back: tf.Tensor  # how many of the text's last pieces the model is to write again
-    tail: tf.Tensor  # what those spell
+    tail: tf.Tensor  # the end of the text, which the model is to spell again
 
     @classmethod
     def specs(cls) -> Self:
-        types = tf.int32, tf.bool, tf.bool, tf.int32, tf.string
+        types = tf.int32, tf.bool, tf.bool, tf.string
         return cls(
             tf.TensorSpec([None, None], tf.int32), *(tf.TensorSpec([None], x) for x in types)
         )
+
+    def progress(self, sizes: tf.Tensor, count: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Whether `count` written pieces have spelled the tail, and how many have followed it.
+
+        `sizes` `(B, N)` has their lengths in bytes, and then anything.
+        """
+        tail = tf.strings.length(self.tail)
+        in_tail = tf.cast(tf.cumsum(sizes, axis=1, exclusive=True) < tail[:, None], tf.int32)
+        return tf.reduce_sum(sizes, 1) >= tail, tf.maximum(count - tf.reduce_sum(in_tail, 1), 0)
 
     def new_text(self, written: tf.Tensor) -> tf.Tensor:
         """What the model has written, less what the text had already."""
@@ -88,7 +96,7 @@ class Prompter:
         tail = tf.strings.reduce_join(
             tf.where(is_taken, tf.gather(self.spellings, prompts.ids), ""), 1
         )
-        return prompts._replace(lengths=kept, taken_back=prompts.lengths - kept, tail=tail)
+        return prompts._replace(lengths=kept, tail=tail)
 
     def of_chat(self, text: tf.Tensor) -> Prompts:
         assert self._turn is not None
@@ -104,4 +112,4 @@ class Prompter:
         with tf.control_dependencies([lengths]):
             ids = ids.with_flat_values(tf.identity(ids.flat_values))
         padded, no = Template(template, ()).fill([ids]).to_tensor(0), lengths < 0
-        return Prompts(padded, lengths, no, no, 0 * lengths, tf.fill(tf.shape(lengths), ""))
+        return Prompts(padded, lengths, no, no, tf.fill(tf.shape(lengths), ""))

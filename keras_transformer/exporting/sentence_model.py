@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from keras_transformer.exporting.backbone import Backbone
+from keras_transformer.exporting.backbone import DecodingBackbone
 from keras_transformer.exporting.batches import in_batches
 from keras_transformer.exporting.guards import checked
 from keras_transformer.exporting.sampling import Draws, text_keys
@@ -40,7 +40,11 @@ class SentenceModel:
     tracing: Any = staticmethod(whole_matrices)  # no sentence is long enough to need chunks
 
     def __init__(
-        self, backbone: Backbone, source: Tokenizer, target: Tokenizer, lexicon: Lexicon | None
+        self,
+        backbone: DecodingBackbone,
+        source: Tokenizer,
+        target: Tokenizer,
+        lexicon: Lexicon | None,
     ) -> None:
         self.backbone, self.model = backbone, backbone.model
         self.source, self.target, self.lexicon = source, target, lexicon

@@ -36,6 +36,7 @@ INPUTS: dict[str, dict[str, tf.DType]] = {
     "generate": {"text": tf.string} | _inputs(SamplingOptions),
     "continue": {"text": tf.string} | _inputs(ContinuingOptions),
     "chat": {"text": tf.string} | _inputs(ContinuingOptions),
+    "classify_pair": {"text": tf.string, "pair": tf.string},
 }
 
 Signature = Callable[..., dict[str, Any]]

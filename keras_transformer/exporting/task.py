@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any, ClassVar
 
-from keras_transformer.exporting.backbone import Backbone
-from keras_transformer.exporting.contents import Kind
+from keras_transformer.exporting.backbone import Backbone, DecodingBackbone
+from keras_transformer.exporting.contents import Head, Kind
 from keras_transformer.exporting.signatures import INPUTS, Signature
 from keras_transformer.generation.options import ContinuingOptions, SearchOptions
 from keras_transformer.models.decodable import Decodable
@@ -21,19 +21,35 @@ class Task:
         signatures: The traced functions, by name.
         prose: Whether texts are split into sentences, and have their spans pinned.
         has_attention: Whether it can align words.
+        head: What is known of the outputs of a model that does not decode.
     """
 
     kind: ClassVar[Kind]
     signatures: dict[str, Signature]
+    backbone: Backbone
     prose = has_attention = False
+    head: Head | None = None
 
-    def __init__(self, model: Decodable) -> None:
-        self.model, self.backbone = model, Backbone(model)
+    def verify(self) -> None:
+        """Refuse a model whose export would not compute what it does."""
+        raise NotImplementedError
 
     def warmup_requests(self) -> dict[str, dict[str, Any]]:
         """The inputs of one request for each signature that works."""
         working = (name for name in self.signatures if self.has_attention or name != "align")
         return {name: example_inputs(name) for name in working}
+
+
+class Decoding(Task):
+    """A task that writes text."""
+
+    backbone: DecodingBackbone
+
+    def __init__(self, model: Decodable) -> None:
+        self.model, self.backbone = model, DecodingBackbone(model)
+
+    def verify(self) -> None:
+        self.backbone.verify()
 
 
 def example_inputs(signature: str) -> dict[str, Any]:

@@ -30,7 +30,7 @@ from keras_transformer.exporting.signatures import (
     specs,
     traced,
 )
-from keras_transformer.exporting.task import Task
+from keras_transformer.exporting.task import Decoding
 from keras_transformer.generation.options import SamplingOptions, SearchOptions
 from keras_transformer.generation.shortlist import Lexicon
 from keras_transformer.models.decodable import Decodable
@@ -56,7 +56,7 @@ _DEFAULTS: dict[str, Any] = {
 }
 
 
-class Translating(Task):
+class Translating(Decoding):
     """A model and its tokenizers as functions from strings to strings; see `signatures.INPUTS`.
 
     Attributes:

@@ -10,7 +10,7 @@ from keras_transformer.exporting import checks
 from keras_transformer.exporting.guards import checked
 from keras_transformer.exporting.sentence_model import SentenceModel
 from keras_transformer.exporting.signatures import MAX_OUTPUT_IDS, UNSIZED_OUTPUT_IDS
-from keras_transformer.exporting.task import Task
+from keras_transformer.exporting.task import Decoding
 from keras_transformer.exporting.translate import Translating
 from keras_transformer.models.adapters import Adapter
 from keras_transformer.models.decodable import Decodable
@@ -29,7 +29,7 @@ class TranslatingFeatures(Translating):
 
     def __init__(self, model: Decodable, tokenizer: Tokenizer) -> None:
         checks.require_translators_tokenizers(model, tokenizer, None)
-        Task.__init__(self, model)
+        Decoding.__init__(self, model)
         self._shape = _source_shape(model)
         self.sentences = _FeatureModel(self.backbone, tokenizer, tokenizer, None)
         spec = tf.TensorSpec([None, *self._shape], tf.float32, "features")

@@ -65,8 +65,12 @@ def read_labels(
     ignore_class: IgnoreClass,
     from_logits: bool = True,
     is_loss: bool = False,
+    lazily: bool = True,
 ) -> Labelled:
-    """A label counts unless Keras's mask hides it, it is negative, or it is `ignore_class`."""
+    """A label counts unless Keras's mask hides it, it is negative, or it is `ignore_class`.
+
+    `lazily`, those that do not may be left out of the list.
+    """
     logits = internals.logits_of(y_pred)
     scores = ops.convert_to_tensor(y_pred if logits is None else logits)
     labels, classes = _for_each_prediction(ops.convert_to_tensor(y_true), scores), scores.shape[-1]
@@ -89,7 +93,7 @@ def read_labels(
     if sample_weight is not None:
         weights = real * _spread(ops.cast(ops.convert_to_tensor(sample_weight), real.dtype), labels)
     each = [ops.ravel(x) for x in (ops.clip(labels, 0, classes - 1), real, weights)]
-    factors = factors_of(scores) if from_logits or logits is not None else None
+    factors = factors_of(scores) if lazily and (from_logits or logits is not None) else None
     if factors is not None:
         scores, places = LazyLogits.at(factors, real > 0)
         each = [backends.take_rows(x, places) for x in each]

@@ -16,6 +16,7 @@ from keras_transformer.layers.normalization import make_norm
 from keras_transformer.models.options import ModelOptions
 from keras_transformer.support import internals
 from keras_transformer.support.common import Shape, Tensor, check_choice, register
+from keras_transformer.support.labels import label_names
 
 TASKS = ("classify", "tag", "embed")
 POOLINGS = ("first", "mean", "max")
@@ -179,9 +180,4 @@ def _pooled(x: Tensor, mask: Tensor, pooling: str) -> Tensor:
 def _names(labels: Any, task: str | None) -> list[str] | None:
     if (labels is not None) != (task in ("classify", "tag")):
         raise ValueError('Give `labels` for the task "classify" or "tag", and for no other.')
-    if labels is None:
-        return None
-    names = [] if isinstance(labels, str | int | set) else list(map(str, labels))
-    if not names or len(set(names)) < len(names):
-        raise ValueError(f"`labels` must be a list of different names, but is {labels!r:.80}.")
-    return names
+    return None if labels is None else label_names(labels)

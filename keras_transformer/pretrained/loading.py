@@ -12,6 +12,7 @@ from keras_transformer.layers.keras_support.parts import mark_as_published
 from keras_transformer.models.encoder import TASKS
 from keras_transformer.pretrained import bert, family, gpt2, llama, marian, t5
 from keras_transformer.pretrained.checkpoint import Checkpoint
+from keras_transformer.support.labels import label_names
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 _FAMILIES: dict[str, Any] = {
@@ -83,8 +84,8 @@ def _head(checkpoint: Checkpoint, task: str | None, labels: Any) -> tuple[dict[s
     own = bert.own_head(checkpoint)
     if task not in (None, *TASKS):
         raise InputError(f"`task` is {task!r}, but an encoder's is one of {', '.join(TASKS)}.")
-    task = task or own["task"]
-    if task == own["task"] and (labels is None or list(labels) == own.get("labels")):
+    task, labels = task or own["task"], None if labels is None else label_names(labels)
+    if task == own["task"] and (labels is None or labels == own.get("labels")):
         return own, False
     if (labels is not None) != (task in ("classify", "tag")):
         raise InputError(

@@ -136,6 +136,10 @@ def make_app(
         whole = protocol.validated(sentences.Whole, protocol.parse_json(await read_body(request)))
         return await asyncio.to_thread(sentences.split, whole.text, versions.current.runner.prose)
 
+    @app.get("/labels")
+    async def labels() -> list[str]:
+        return list(versions.current.labels)
+
     @app.get("/health")
     async def health() -> dict[str, Any]:
         return {"status": "ok", "model": served_name, "version": versions.current.number}

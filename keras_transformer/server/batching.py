@@ -72,8 +72,7 @@ class Batcher:
         """Each row's outputs. If this is cancelled, the batches that have not started never do."""
         if not rows:
             return []
-        options = tuple(max(row.get(x, 0) for row in rows) for x in ("beam_size", "n", "shortlist"))
-        kind = _Kind(runner, signature, sum(costs) <= SMALL_REQUEST, options)
+        kind = _Kind(runner, signature, sum(costs) <= SMALL_REQUEST, runner.batch_key(rows))
         batches = deque(batches_by_cost(costs, self._batch_size, self._budget))
         request = _Request(kind, rows, costs, batches, self._clock)
         self._waiting.append(request)

@@ -142,8 +142,8 @@ def parse_request(body: bytes, signatures: Collection[str]) -> Prediction:
         return Prediction(signature, list(map(vars, given)), by_row=True)
     columns = vars(given)
     count = len(next(iter(columns.values())))
-    for name, values in columns.items():  # as in the graph, one value may stand for all
-        if len(values) != count and (len(values) != 1 or name == "target"):
+    for name, values in columns.items():  # as in the graph, an option's one value stands for all
+        if len(values) != count and (len(values) != 1 or name not in _RANGES):
             raise Refusal(400, f'"{name}" has {len(values)} values, but there are {count} texts.')
     rows = [{name: x[i % len(x)] for name, x in columns.items()} for i in range(count)]
     return Prediction(signature, rows, by_row=False)
@@ -165,7 +165,7 @@ def _column(values: list[Any]) -> list[Any]:
     if np.ndim(values[0]) == 0:
         return [_plain(value) for value in values]
     padding = _PADDING[values[0].dtype.kind]
-    rows = [[_plain(value) for value in row] for row in values]
+    rows = [list(map(_plain, x)) if x.dtype.kind == "O" else x.tolist() for x in values]
     if values[0].dtype.kind == "i":  # alignments, padded to the longest sentence of their batch
         rows = [row[: len(np.trim_zeros(np.array(row) != padding, "b"))] for row in rows]
     width = max(map(len, rows))

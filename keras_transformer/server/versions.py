@@ -1,6 +1,7 @@
 """The version being served, and the watch for a newer one."""
 
 import asyncio
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -8,11 +9,9 @@ from typing import Any, NamedTuple
 from google.protobuf.json_format import MessageToDict
 
 from keras_transformer.errors import InputError
-from keras_transformer.exporting import contents, saved_model, signatures
-from keras_transformer.exporting.task import example_inputs
+from keras_transformer.exporting import contents, saved_model
 from keras_transformer.support.progress import notice
 from keras_transformer.translation import loading
-from keras_transformer.translation.plans import lay_out
 from keras_transformer.translation.runner import Runner
 
 POLL_SECONDS = 2.0
@@ -24,6 +23,7 @@ class Version(NamedTuple):
     kind: contents.Kind
     runner: Runner
     signature_defs: dict[str, Any]
+    labels: Sequence[str] = ()
 
 
 class Versions:
@@ -94,14 +94,11 @@ def _warm_version(path: Path) -> Version:
         )
     graph = loading.LoadedModel(path)
     runner = Runner(graph)
-    for signature in graph.signatures:
-        try:
-            signatures.call(graph.signatures, signature, example_inputs(signature))
-        except Exception as error:  # a damaged graph can raise almost anything
-            if signature != "align" or not isinstance(error, InputError):  # it has no attention
-                reason = contents.first_line(error)
-                raise InputError(f"The SavedModel in {path} cannot run: {reason}") from error
-    list(lay_out([""]))  # traces the splitter
+    try:
+        runner.warm_up()
+    except Exception as error:  # a damaged graph can raise almost anything
+        reason = contents.first_line(error)
+        raise InputError(f"The SavedModel in {path} cannot run: {reason}") from error
     definitions = {
         name: MessageToDict(
             definition, always_print_fields_with_no_presence=True, preserving_proto_field_name=True
@@ -109,4 +106,5 @@ def _warm_version(path: Path) -> Version:
         for name, definition in graph.definitions.items()
     }
     number = int(path.name) if path.name.isdecimal() else 1
-    return Version(path, number, graph.kind, runner, definitions)
+    labels = (graph.head and graph.head.labels) or ()
+    return Version(path, number, graph.kind, runner, definitions, labels)

@@ -10,6 +10,7 @@ from keras_transformer.support.vectors import join_by, owners, ranges
 
 TEXT, GAP = -1, -2  # in place of an id: a part that is yet to be spelled, and one that gets no id
 WHITE_SPACE = r"\t-\r\x{85}\p{Z}"  # Unicode's; RE2's own `\s` is ASCII
+PUNCTUATION = r"[!-/:-@\[-`{-~\p{P}]"  # BERT's
 _CUT = b"\xff"  # never a byte of UTF-8
 
 Rewrite = Callable[[tf.Tensor], tf.Tensor]

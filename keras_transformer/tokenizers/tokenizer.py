@@ -7,7 +7,7 @@ import itertools
 import json
 import os
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -26,6 +26,7 @@ from keras_transformer.tokenizers.metadata import Metadata, record_texts
 from keras_transformer.tokenizers.published import files
 from keras_transformer.tokenizers.published.chat import Chat
 from keras_transformer.tokenizers.published.vocabulary import PublishedPieces
+from keras_transformer.tokenizers.spans import tag_ids
 from keras_transformer.tokenizers.template import Template
 from keras_transformer.tokenizers.vocabularies import KerasWords, Pieces, SentencePieces, normalize
 
@@ -117,7 +118,9 @@ class Tokenizer(keras.layers.Layer):
     def load(cls, path: str | os.PathLike[str], *, task_prefix: str | None = None) -> Self:
         """A `tokenizer.json` or a `vocab.txt`, with the configs beside it; or SentencePiece's."""
         try:
-            if Path(path).suffix not in (".json", ".txt"):
+            if Path(path).is_dir():
+                raise InputError("This is a folder. Name the tokenizer's file in it.")
+            if Path(path).suffix.lower() not in (".json", ".txt"):
                 return cls(Path(path).read_bytes(), task_prefix=task_prefix)
             pieces, notes = files.read(Path(path))
         except InputError as error:
@@ -130,8 +133,8 @@ class Tokenizer(keras.layers.Layer):
         """Write a SentencePiece model or a `tokenizer.json`, with the prefix and the metadata."""
         notes = dataclasses.asdict(self.metadata) | {"task_prefix": self.task_prefix or None}
         known = {name: value for name, value in notes.items() if value is not None}
-        is_published = isinstance(self.pieces, PublishedPieces)
-        if Path(path).suffix == ".txt" or is_published != (Path(path).suffix == ".json"):
+        is_published, suffix = self.is_published, Path(path).suffix.lower()
+        if suffix == ".txt" or is_published != (suffix == ".json"):
             ending = ".json" if is_published else ".model"
             raise InputError(f"{path} could not be loaded again. Give it the ending {ending}.")
         if isinstance(self.pieces, PublishedPieces):
@@ -219,6 +222,8 @@ class Tokenizer(keras.layers.Layer):
             return self.detokenize(ids[None])[0] if ids.shape.rank == 1 else self.detokenize(ids)
         if keras.ops.is_tensor(ids):
             ids = keras.ops.convert_to_numpy(ids)
+        if isinstance(ids, int | np.integer) or getattr(ids, "ndim", 1) == 0:
+            return self.decode([ids])
         if len(ids) == 0 or np.ndim(ids[0]) == 0:
             return self.decode([ids])[0]
         rows = tf.ragged.constant([list(map(int, row)) for row in ids], tf.int32, ragged_rank=1)
@@ -231,6 +236,20 @@ class Tokenizer(keras.layers.Layer):
             ids = self.pieces.template.fill([self.tokenize(tf.constant(chunk, tf.string), source)])
             flat, splits = ids.flat_values.numpy(), ids.row_splits.numpy().tolist()
             yield from (flat[start:end] for start, end in itertools.pairwise(splits))
+
+    def label(
+        self, texts: Any, spans: Any, labels: Sequence[str], max_length: int | None = None
+    ) -> np.ndarray:
+        """A tagger's labels `(B, T)`, one for each id of a call.
+
+        A word's first piece gets the index of its tag, and every other id gets -100. A span that
+        begins or ends within a word is moved to the word's edge, with a warning that names it.
+
+        Args:
+            spans: For each text, a list of `(start, end, name)`, in code points.
+            labels: The names of the tags, such as `["O", "B-PER", "I-PER"]`.
+        """
+        return tag_ids(self, list(each_text(_column(texts))), spans, labels, max_length)
 
     def chat(self, messages: Any) -> list[int]:
         """The ids of a conversation, up to where the assistant is to speak, by the chat template.
@@ -262,6 +281,11 @@ class Tokenizer(keras.layers.Layer):
         if source and self.task_prefix:
             texts = self.task_prefix + texts
         return self.pieces.split(texts)
+
+    def locate(self, texts: tf.Tensor) -> tf.RaggedTensor:
+        """`(B, None, 2)`: the offsets of the ids that `tokenize` gives for sources."""
+        found = self.pieces.locate(self.task_prefix + texts)
+        return found.with_values(tf.maximum(found.values - len(self.task_prefix), 0))
 
     def with_end(self, ids: tf.RaggedTensor) -> tf.RaggedTensor:
         if self.end_id is None:
@@ -295,6 +319,8 @@ class Tokenizer(keras.layers.Layer):
     def __call__(
         self, texts: Any, pairs: Any = None, max_length: int | None = None, **kwargs: Any
     ) -> Any:
+        if unknown := kwargs.keys() - {"training", "mask"}:
+            raise TypeError(f"A tokenizer takes `pairs` and `max_length`, but no `{min(unknown)}`.")
         # Keras would make the strings a tensor of its backend, and only TensorFlow has those.
         if isinstance(texts, keras.KerasTensor):
             given = {"pairs": pairs, "max_length": max_length}
@@ -321,14 +347,13 @@ class Tokenizer(keras.layers.Layer):
         ids = ids[:, : self.row_length]  # a TextVectorization's own `output_sequence_length`
         return tf.ensure_shape(ids[0] if len(shape) == 1 else ids, shape)
 
-    def offsets(self, texts: Any, max_length: int | None = None) -> tf.Tensor:
+    def offsets(self, texts: Any, *, max_length: int | None = None) -> tf.Tensor:
         """`(B, T, 2)`: where each id of a call starts and ends in its text, in code points.
 
         A special id, a task prefix and padding have `(0, 0)`.
         """
         texts = _as_tensor(texts)
-        found = self.pieces.locate(self.task_prefix + tf.reshape(texts, [-1]))
-        found = found.with_values(tf.maximum(found.values - len(self.task_prefix), 0))
+        found = self.locate(tf.reshape(texts, [-1]))
         offsets = self.pieces.template.fill([found], max_length).to_tensor(0)
         missing = tf.maximum((self.row_length or 1) - tf.shape(offsets)[1], 0)
         offsets = tf.pad(offsets, [[0, 0], [0, missing], [0, 0]])[:, : self.row_length]

@@ -159,17 +159,21 @@ class KerasWords(tf.Module):
         return tf.RaggedTensor.from_tensor(ids, padding=self.pad_id)
 
     def locate(self, texts: tf.Tensor) -> tf.RaggedTensor:
-        """Each id gets the whole word, as it was typed between spaces, that it came from."""
+        """Each id gets the word that it came from, less any dropped marks at its edges."""
         if callable(self._standardize) or callable(self._split):
             raise InputError("A TextVectorization with a function of your own has no offsets.")
         words, rows = cut_after(_valid(texts), r"[\t-\r ]+|[^\t-\r ]+" if self.separator else ".")
         sizes = tf.strings.length(words, unit="UTF8_CHAR")
         starts = total_before(sizes, rows)
+        ends = starts + sizes
+        if "strip_punctuation" in (self._standardize or ""):
+            leading, trailing = (
+                tf.strings.length(words) - tf.strings.length(tf.strings.regex_replace(words, x, ""))
+                for x in ("^[[:punct:]]+", "[[:punct:]]+$")
+            )
+            starts, ends = starts + leading, ends - trailing
         word = owners(tf.cast(self.split(words).row_lengths(), tf.int32))
-        offsets, rows = (
-            tf.gather(tf.stack([starts, starts + sizes], 1), word),
-            tf.gather(rows, word),
-        )
+        offsets, rows = tf.gather(tf.stack([starts, ends], 1), word), tf.gather(rows, word)
         counts = tf.cast(count_by(rows >= 0, rows, tf.size(texts)), tf.int64)
         return tf.RaggedTensor.from_row_lengths(offsets, counts, validate=False)
 

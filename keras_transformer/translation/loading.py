@@ -34,7 +34,7 @@ class LoadedModel:
     than most of a decoding step's ops do. It is also slower to load.
 
     Attributes:
-        kind, prose, has_attention: See `contents.Description`.
+        kind, prose, has_attention, head: See `contents.Description`.
         signatures: A function for each of the model's signatures.
         definitions: The `SignatureDef` of each.
     """
@@ -54,7 +54,7 @@ class LoadedModel:
         except Exception as error:  # a damaged file can raise almost anything from its parser
             fault = f"The SavedModel in {path} is damaged: {contents.first_line(error)}"
             raise InputError(fault + _way_to_replace(path)) from error
-        self.path, self.kind = path, description.kind
+        self.path, self.kind, self.head = path, description.kind, description.head
         self.prose, self.has_attention = description.prose, description.has_attention
         if not description.format_version and (missing := _ALWAYS_THERE - set(self.definitions)):
             raise InputError(
@@ -144,6 +144,12 @@ def load_run(path: Path) -> runs.Run:
     if folder.is_run and (folder.has_model or find(path) is None):
         return folder.load()
     return contents.read_run(require(path))
+
+
+def load_head(path: Path) -> contents.Head | None:
+    """What the export of a classifier, a tagger or a sentence encoder was told of its model."""
+    is_run = runs.RunFolder(path).is_run
+    return None if is_run else contents.read_description(require(path)).head
 
 
 def load_vocabulary(path: Path) -> runs.Vocabulary | None:

@@ -4,13 +4,14 @@ from typing import Any
 
 from keras_transformer.compat.exports import plan_for_older
 from keras_transformer.errors import InputError
-from keras_transformer.exporting.signatures import UNSIZED_OUTPUT_IDS
+from keras_transformer.exporting.signatures import UNSIZED_OUTPUT_IDS, call
+from keras_transformer.exporting.task import example_inputs
 from keras_transformer.translation.batches import BATCH_SIZE, Row, cost, run_batch, run_batches
-from keras_transformer.translation.plans import Plan, plan_translation
+from keras_transformer.translation.plans import Plan, lay_out, plan_translation
 
 
 class Runner:
-    """Splits a request's texts into sentences, and runs those through a graph's signatures.
+    """Runs rows through a graph's signatures. It knows what each kind of model needs for that.
 
     Attributes:
         is_older: Whether the graph is of release 0.1.0, which splits nothing and pins nothing.
@@ -35,6 +36,8 @@ class Runner:
 
     def plan(self, signature: str, rows: list[Row]) -> Plan:
         """The rows to run for a request, which are mostly its sentences."""
+        if self._graph.kind == "tagger":
+            return Plan(rows, lambda results: list(map(_without_padding, results)))
         if not self.prose or not rows:
             return Plan(rows)
         if self.is_older:
@@ -46,7 +49,27 @@ class Runner:
             return cost(
                 "generate", row | {"max_length": row.get("max_length") or UNSIZED_OUTPUT_IDS}
             )
-        return cost(signature, row)
+        return cost(signature if self._graph.kind == "translator" else "", row)
+
+    def batch_key(self, rows: list[Row]) -> tuple[Any, ...]:
+        """The options that slow a whole batch, and so must be equal for requests to share one."""
+        return tuple(max(row.get(x, 0) for row in rows) for x in ("beam_size", "n", "shortlist"))
+
+    def warm_up(self) -> None:
+        """Run all that a request may need, so that none waits for tracing."""
+        for signature in self._graph.signatures:
+            try:
+                call(self._graph.signatures, signature, example_inputs(signature))
+            except InputError:
+                if signature != "align":  # which a model without attention refuses
+                    raise
+        if self.prose:
+            list(lay_out([""]))
 
     def run_batch(self, signature: str, rows: list[Row]) -> list[Row]:
         return run_batch(self._graph.signatures, signature, rows)
+
+
+def _without_padding(spans: Row) -> Row:
+    """Else a text's answer would be as wide as that of another in its batch."""
+    return {name: x if name == "count" else x[: spans["count"]] for name, x in spans.items()}

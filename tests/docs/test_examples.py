@@ -1,6 +1,7 @@
 """Each program in examples/, and each that a release had in its place, in a process of its own."""
 
 import functools
+import json
 import re
 
 import pytest
@@ -11,6 +12,7 @@ from keras_transformer.data import demo, read_aligned, read_pairs
 from tests.docs.manual import RELEASED, TODAY
 from tests.helpers import DATA, SHIPPED, needs_data, python
 from tests.server.conftest import serving
+from tests.tokenizers.entities import entities
 
 pytestmark = pytest.mark.slow
 
@@ -43,6 +45,8 @@ def test_the_classifier_learns_word_order_and_is_served_from_text(example, tmp_p
     assert float(accuracy.split()[-1]) > 0.98
     if ".export(" in example.args[0]:  # the first release's serves nothing
         assert served.endswith("[1 0]")
+    if "task=" in example.args[0]:
+        assert served.endswith(": person animal")
 
 
 @each_version(3)
@@ -100,3 +104,30 @@ def test_catalogues_become_pairs_and_a_test_set_that_shares_no_source(example, t
 def test_small_adapters_teach_a_fresh_model_a_way_of_answering(example, tmp_path):
     assert example(tmp_path / "adapters.npz")[-1] == "Arr, it be Rome, matey!"
     assert (tmp_path / "adapters.npz").stat().st_size < 5_000_000
+
+
+@each_version(11)
+def test_minilm_learns_intents_and_its_saved_model_names_them(example, tmp_path):
+    asked = {"lost": "I have lost my {}", "fee": "What does a {} cost?"}
+    for name, things in (("train", ["card", "wallet", "loan"] * 6), ("test", ["phone", "key"])):
+        rows = [
+            f"{text.format(thing)},{label}" for thing in things for label, text in asked.items()
+        ]
+        (tmp_path / name).write_text("\n".join(["text,category", *rows]))
+    assert example(tmp_path / "train", tmp_path / "test", tmp_path / "out")[-1] == "Accuracy: 1.0"
+
+
+@needs_data
+@each_version(12)
+def test_minilm_learns_to_find_names_and_its_saved_model_marks_them(example, tmp_path):
+    rows = [
+        {"text": text, "spans": spans} for text, spans in entities() if spans and len(text) < 70
+    ]
+    (tmp_path / "names").write_text("\n".join(map(json.dumps, rows)))
+    *found, score = example(tmp_path / "names", tmp_path / "out")
+    assert "LOC: Buenos Aires" in found and float(score.split()[-1]) > 0.3
+
+
+@each_version(13)
+def test_sentence_vectors_find_the_page_that_a_query_means(example, tmp_path):
+    assert [line.split()[-1] for line in example(tmp_path)[-3:]] == ["password", "costs", "item"]

@@ -88,3 +88,9 @@ def test_the_export_carries_its_parts(parts):
     model, vocabulary = load_run(parts[2])
     assert vocabulary.tokenizer.has_chat and list(model.end_id) == [2, 0]
     assert np.array_equal(vocabulary.tokenizer([TEXT]), parts[1]([TEXT]))
+
+
+@pytest.mark.parametrize("control", [{}, {"no_repeat_ngram_size": 1}, {"repetition_penalty": 50.0}])
+def test_spelling_the_last_word_again_is_neither_counted_nor_controlled(run, control):
+    prompt = TEXT[:37]  # it ends in a word that it has had before
+    assert run("continue", prompt, max_length=1, **control) == run("generate", prompt, max_length=1)

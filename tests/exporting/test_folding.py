@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 from keras_transformer.exporting import folding
-from keras_transformer.exporting.backbone import Backbone
+from keras_transformer.exporting.backbone import DecodingBackbone
 from keras_transformer.exporting.prepared import Prepared
 from keras_transformer.generation.search import Limits, search
 from keras_transformer.models import LanguageModel, Transformer
@@ -30,7 +30,7 @@ def check_steps(model):
     decoded, targets = adapt(model), np.random.default_rng(0).integers(1, 11, (4, 3), "int32")
     live = Live(tf.constant([0, 1, 3, 4]), tf.constant([[0, 1], [1, 2], [3, 3]]))
     expected = decoded((tf.gather(SOURCE, live.beams // 2), tf.constant(targets)))
-    with Backbone(decoded).running() as weights:
+    with DecodingBackbone(decoded).running() as weights:
         memory = decoded.encode(SOURCE)
         cache = decoded.empty_cache(memory, 4, None)
         cache = tf.nest.map_structure(lambda x: tf.zeros([4, *x.shape[1:]]), cache)
@@ -62,7 +62,7 @@ def test_lora_is_folded_in_and_what_cannot_be_folded_is_left(no_collecting):
 
 def test_a_language_models_wide_kernels_are_cut_into_strips_that_give_the_same():
     shape = {"num_layers": 1, "hidden_dim": 256, "num_heads": 2, "intermediate_dim": 1025}
-    backbone = Backbone(adapt(scramble(LanguageModel(11, **shape), 0.1)))
+    backbone = DecodingBackbone(adapt(scramble(LanguageModel(11, **shape), 0.1)))
     strips, _ = backbone.prepared.read()[1][0]["blocks"][0]["expand"]
     assert [strip.shape[1] for strip in strips] == [513, 512]
     backbone.verify()  # it raises unless the steps give the logits of `call`
@@ -75,7 +75,7 @@ def test_a_search_that_skips_empty_beams_finds_the_same():
     every_beam, decoded = adapt(model), adapt(model)
     every_beam.skips_empty_beams = False
     expected = search(every_beam, SOURCE, limits, num_results=2)
-    with Backbone(decoded).running():
+    with DecodingBackbone(decoded).running():
         found = search(decoded, SOURCE, limits, num_results=2)
     close(found.ids, expected.ids)
     close(found.scores, expected.scores, 1e-4)

@@ -2,6 +2,7 @@ import contextlib
 import re
 import shutil
 import subprocess
+import sys
 import threading
 import time
 
@@ -14,10 +15,12 @@ from keras_transformer.server import app, running
 from keras_transformer.server.versions import Version
 from keras_transformer.translation.batches import cost
 from keras_transformer.translation.plans import Plan
+from keras_transformer.translation.runner import Runner
 from tests.helpers import COMMAND
 
 MODEL = "/v1/models/translator"
 PREDICT = f"{MODEL}:predict"
+PHONE = 360
 
 
 def metric(client, name):
@@ -39,7 +42,7 @@ def answer(text):
 class Echo:
     """In place of a model: it shouts. A text with "slow" in it waits until `released` is set."""
 
-    prose, cost = True, staticmethod(cost)
+    prose, cost, batch_key = True, staticmethod(cost), Runner.batch_key
 
     def __init__(self):
         self.released, self.batches = threading.Event(), []
@@ -108,3 +111,38 @@ def client(demo_run, tmp_path_factory):
     shutil.copytree(demo_run / "saved_model" / "1", versions / "7")
     with serving(versions) as (_, client):
         yield client
+
+
+def find_no_server_error(client, folder, examples):
+    """By schemathesis, on a server of version 7."""
+    parameters = '[parameters]\n"path.name" = "translator"\n"path.version" = "7"\n'
+    (folder / "schemathesis.toml").write_text(parameters)
+    url = str(client.base_url.join("/openapi.json"))
+    flags = f"--checks not_a_server_error --max-examples {examples} --seed 1"
+    flags += " --phases coverage,fuzzing --request-timeout 120"  # for 1,024 alignments
+    before = metric(client, "batch_texts_count")
+    command = [sys.executable, "-m", "schemathesis.cli", "run", url, *flags.split()]
+    result = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-1000:]
+    assert metric(client, "batch_texts_count") > before + examples // 2  # it reached the model
+
+
+@pytest.fixture
+def page(browser):
+    """At a phone's width. No test may raise an error in it, open a dialog, or leave the server."""
+    from playwright.sync_api import expect  # the oldest releases are tested without it
+
+    expect.set_options(timeout=30_000)
+    permissions = ["clipboard-read", "clipboard-write"]
+    page = browser.new_page(viewport={"width": PHONE, "height": 700}, permissions=permissions)
+    faults, urls = [], []
+    page.on("request", lambda request: urls.append(request.url))
+    for name in ("dialog", "pageerror"):
+        page.on(name, lambda event: faults.append(event))
+    yield page
+    assert not faults and all(url.startswith(urls[0]) for url in urls)
+
+
+def submit(page, text):
+    page.fill("#text", text)
+    page.press("#text", "Control+Enter")

@@ -9,30 +9,9 @@ from playwright.sync_api import expect
 
 from keras_transformer.server.access import Keys
 from tests.helpers import SHIPPED
-from tests.server.conftest import eventually, serving
+from tests.server.conftest import PHONE, eventually, serving, submit
 
 pytestmark = pytest.mark.slow
-
-expect.set_options(timeout=30_000)
-PHONE = 360
-
-
-@pytest.fixture
-def page(browser):
-    """At a phone's width. No test may raise an error in it, open a dialog, or leave the server."""
-    permissions = ["clipboard-read", "clipboard-write"]
-    page = browser.new_page(viewport={"width": PHONE, "height": 700}, permissions=permissions)
-    faults, urls = [], []
-    page.on("request", lambda request: urls.append(request.url))
-    for name in ("dialog", "pageerror"):
-        page.on(name, lambda event: faults.append(event))
-    yield page
-    assert not faults and all(url.startswith(urls[0]) for url in urls)
-
-
-def translate(page, text):
-    page.fill("#text", text)
-    page.press("#text", "Control+Enter")
 
 
 def origins(page, count):
@@ -49,7 +28,7 @@ def origins(page, count):
 def test_paragraphs_keep_their_layout_and_each_sentence_can_be_chosen(page, client, unseen):
     page.goto(str(client.base_url))
     layout = "🐕\n{}\n\n\t{}\n"
-    translate(page, layout.format(unseen[0].source, unseen[1].source))
+    submit(page, layout.format(unseen[0].source, unseen[1].source))
     expect(page.locator(".sentence")).to_have_text([unseen[0].target, unseen[1].target])
     page.locator(".sentence").nth(1).press("Enter")
     expect(page.locator("#source-words button")).to_have_text(unseen[1].source.split())
@@ -65,18 +44,18 @@ def test_paragraphs_keep_their_layout_and_each_sentence_can_be_chosen(page, clie
     page.click("#example")
     expect(page.locator(".sentence")).to_have_count(3)
     markup = "dog <img src=x onerror=alert(1)> cat"
-    translate(page, markup)
+    submit(page, markup)
     expect(page.locator("#source-words button")).to_have_text(markup.split())
     assert not page.locator("img").count()
 
 
 def test_an_old_alternative_does_not_lose_a_pending_translation(page, client, unseen):
     page.goto(str(client.base_url))
-    translate(page, unseen[0].source)
+    submit(page, unseen[0].source)
     expect(page.locator("#alternatives button")).to_have_count(4)
     held = []
     page.route("**/sentences", lambda route: held.append(route))
-    translate(page, unseen[1].source)
+    submit(page, unseen[1].source)
     page.locator("#alternatives button").nth(1).click()
     expect(page.locator("#status")).to_have_text("Translating…")
     held[0].continue_()
@@ -90,7 +69,7 @@ def test_on_a_phone_all_is_seen_and_links_hold_for_odd_spaces_and_large_text(
     words = " ".join(example.source for example in unseen[:3]).split()[:14]
     text = f"{words[0]}\ufeff{words[1]}\x85{words[2]}\xa0{' '.join(words[3:])}"
     page.goto(str(client.base_url))
-    translate(page, text)
+    submit(page, text)
     expect(page.locator(".sentence")).to_have_count(2)  # U+0085 is a line break
     for sentence, source in zip(page.locator(".sentence").all(), text.split("\x85"), strict=True):
         sentence.click()
@@ -109,9 +88,9 @@ def test_on_a_phone_all_is_seen_and_links_hold_for_odd_spaces_and_large_text(
 def test_blank_and_long_texts_get_words_for_a_reader(page, client):
     page.goto(str(client.base_url))
     for text, words in {" \n": "Type or paste", "42": "no words", "a " * 20_000: "2 parts"}.items():
-        translate(page, text)
+        submit(page, text)
         expect(page.locator("#status")).to_contain_text(words)
-    translate(page, "the dog " * 625)
+    submit(page, "the dog " * 625)
     expect(page.locator("#translation")).to_contain_text("hundo")
     expect(page.locator("#alignment-hint")).not_to_have_text("Looking…")
     assert not any(word in page.inner_text("main") for word in ("`", "pieces"))
@@ -121,13 +100,13 @@ def test_a_server_that_hangs_or_is_down_gets_plain_words(page, echo_server):
     model, client, server = echo_server()
     page.clock.install()
     page.goto(str(client.base_url))
-    translate(page, "slow")
+    submit(page, "slow")
     eventually(lambda: model.batches)
     page.clock.fast_forward(31_000)
     expect(page.locator("#status")).to_contain_text("did not answer in 30 seconds. Try again")
     server.should_exit = True
     eventually(lambda: not server.servers[0].is_serving() and not server.server_state.connections)
-    translate(page, "dog")
+    submit(page, "dog")
     expect(page.locator("#status")).to_contain_text("cannot be reached. Check that it is running")
 
 
@@ -137,12 +116,12 @@ def test_the_links_are_those_of_the_text_that_the_model_read(page):
 
     with serving(SHIPPED) as (_, client):
         page.goto(str(client.base_url))
-        translate(page, "A DOG RUNS ON THE BEACH.")
+        submit(page, "A DOG RUNS ON THE BEACH.")
         expect(origin_of("HUND")).to_have_text("DOG")
-        translate(page, 'A 🎉 <a href="x y">cat</a> sees a man’s red ball.')
+        submit(page, 'A 🎉 <a href="x y">cat</a> sees a man’s red ball.')
         expect(origin_of("Katze")).to_contain_text("cat")
         expect(origin_of("Ball")).to_have_text("ball.")
-        translate(page, "Привет, мир.")
+        submit(page, "Привет, мир.")
         expect(page.locator("#alignment-hint")).to_have_text("This sentence was copied as it is.")
         assert not page.locator("#target-words small").count()
 
@@ -155,7 +134,7 @@ def many(count):
 def test_with_many_sentences_a_message_and_the_alternatives_are_in_view(page, client, width, count):
     page.set_viewport_size({"width": width, "height": 700})
     page.goto(str(client.base_url))
-    translate(page, many(count))
+    submit(page, many(count))
     expect(page.locator(".sentence")).to_have_count(count)
     page.locator(".sentence").first.click()
     page.keyboard.press("ArrowDown")
@@ -174,7 +153,7 @@ def test_with_many_sentences_a_message_and_the_alternatives_are_in_view(page, cl
 
 def test_the_translation_and_its_picks_outlast_a_failure_and_an_edit(page, client, unseen):
     page.goto(str(client.base_url))
-    translate(page, first := f"{unseen[0].source}\n")
+    submit(page, first := f"{unseen[0].source}\n")
     picked = (other := page.locator("#alternatives button").nth(1)).inner_text()
     other.click()
     page.route("**/sentences", lambda route: route.abort(), times=1)
@@ -196,7 +175,7 @@ def test_the_boxes_shrink_again_and_typing_does_not_move_the_page(page, echo_ser
     page.goto(str(echo_server()[1].base_url))
     empty = heights()
     for count in (40, 1):
-        translate(page, many(count))
+        submit(page, many(count))
         expect(page.locator(".sentence")).to_have_count(count)
     assert heights() == empty
     page.fill("#text", many(100))
@@ -230,11 +209,11 @@ def test_behind_nginx_it_works_and_a_502_gets_plain_words(page, echo_server, tmp
         try:
             eventually((tmp_path / "nginx.pid").exists)
             page.goto(f"http://127.0.0.1:{port}/mt/")
-            translate(page, "a dog")
+            submit(page, "a dog")
             expect(page.locator("#translation")).to_have_text("A DOG")
             server.should_exit = True
             eventually(lambda: not server.servers[0].is_serving())
-            translate(page, "a cat")
+            submit(page, "a cat")
             expect(page.locator("#status")).to_contain_text("(status 502). Try again")
         finally:
             proxy.terminate()
@@ -244,7 +223,7 @@ def test_it_asks_for_the_key(page, echo_server, tmp_path):
     (tmp_path / "keys").write_text("open-sesame\n")
     page.goto(str(echo_server(keys=Keys(tmp_path / "keys"))[1].base_url))
     expect(page.locator("#key")).to_be_visible()
-    translate(page, "a dog")
+    submit(page, "a dog")
     expect(page.locator("#key")).to_be_focused()
     page.keyboard.type("sésame\n")
     expect(page.locator("#status")).to_contain_text("not accepted")

@@ -1,8 +1,6 @@
 import base64
 import json
 import shutil
-import subprocess
-import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -14,7 +12,7 @@ from keras_transformer.data import multi30k
 from keras_transformer.exporting.signatures import call
 from keras_transformer.translation import loading
 from tests.helpers import DATA, SHIPPED, cli, needs_data
-from tests.server.conftest import MODEL, PREDICT, metric, serving
+from tests.server.conftest import MODEL, PREDICT, find_no_server_error, metric, serving
 
 OPTIONS = {"beam_size": 4, "length_penalty": 0.6, "max_length": 0, "prefix": "", "shortlist": False}
 
@@ -195,32 +193,7 @@ def test_concurrent_requests_share_batches_and_a_bad_one_fails_alone(client, uns
 
 @pytest.mark.slow
 def test_schemathesis_finds_no_server_error(client, tmp_path):
-    (tmp_path / "schemathesis.toml").write_text(
-        '[parameters]\n"path.name" = "translator"\n"path.version" = "7"\n'
-    )
-    command = [
-        sys.executable,
-        "-m",
-        "schemathesis.cli",
-        "run",
-        str(client.base_url.join("/openapi.json")),
-    ]
-    flags = [
-        "--checks",
-        "not_a_server_error",
-        "--max-examples",
-        "40",
-        "--request-timeout",  # 1,024 alignments take a while on a busy machine
-        "120",
-        "--seed",
-        "1",
-        "--phases",
-        "coverage,fuzzing",
-    ]
-    before = metric(client, "batch_texts_count")
-    result = subprocess.run([*command, *flags], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 0, result.stdout[-3000:] + result.stderr[-1000:]
-    assert metric(client, "batch_texts_count") > before + 20  # it reached the model
+    find_no_server_error(client, tmp_path, examples=40)
 
 
 @pytest.mark.slow

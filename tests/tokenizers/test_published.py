@@ -109,6 +109,11 @@ def test_a_list_of_pieces_is_berts_tokenizer(tmp_path, config):
     ours = Tokenizer.load(tmp_path / "vocab.txt")
     assert disagreements(ours, theirs, TEXTS) == ([], [])
     assert (ours.pad_id, ours.start_id, ours.end_id) == (0, 2, 3)
+    untidy = (tmp_path / "vocab.txt").read_text("utf-8").replace("\n", " \r\n") + "\n\n"
+    (tmp_path / "VOCAB.TXT").write_text(untidy, "utf-8-sig", newline="")
+    assert Tokenizer.load(tmp_path / "VOCAB.TXT").piece_names() == ours.piece_names()
+    with pytest.raises(TypeError, match="no `truncation`"):
+        ours(TEXTS, truncation=True)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +165,7 @@ def test_a_trained_tokenizer_may_read_lower_case_and_has_offsets(tmp_path):
 
 def test_a_text_vectorization_has_offsets():
     words = keras.layers.TextVectorization(vocabulary=["a", "dog"])
-    assert Tokenizer.from_keras(words).offsets(["🐕 - Dog!"]).numpy().tolist() == [[[0, 1], [4, 8]]]
+    assert Tokenizer.from_keras(words).offsets(["🐕 - Dog!"]).numpy().tolist() == [[[0, 1], [4, 7]]]
 
 
 @pytest.mark.slow

@@ -102,7 +102,9 @@ def _fold_block(block: Any, level: bool, few_rows: bool) -> Kernels:
         residuals["query"] = block.cross_attention_residual
         writers["cross_output"] = cross.output_dense
 
-    folded: Kernels = {name: _reader(parts, residuals[name], level) for name, parts in readers.items()}
+    folded: Kernels = {
+        name: _reader(parts, residuals[name], level) for name, parts in readers.items()
+    }
     folded |= {name: _writer(dense, level) for name, dense in writers.items()}
     if cross is not None:
         folded["keys"] = _joined([(cross.key_dense, 1)])

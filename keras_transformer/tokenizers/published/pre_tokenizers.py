@@ -8,7 +8,15 @@ import tensorflow as tf
 from keras_transformer.errors import InputError
 from keras_transformer.support.vectors import matches, previous
 from keras_transformer.tokenizers.normalizers import Step
-from keras_transformer.tokenizers.parts import GAP, TEXT, WHITE_SPACE, Parts, any_of, lookup_table
+from keras_transformer.tokenizers.parts import (
+    GAP,
+    PUNCTUATION,
+    TEXT,
+    WHITE_SPACE,
+    Parts,
+    any_of,
+    lookup_table,
+)
 
 _GPT_2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 _LLAMA_3 = (
@@ -17,7 +25,6 @@ _LLAMA_3 = (
 )
 # For each pattern, the white space that may leave its run to join the next word.
 _JOINING = {_GPT_2: WHITE_SPACE, _LLAMA_3: r"\t\x0b\f\x{85}\p{Z}"}
-_PUNCTUATION = r"[!-/:-@\[-`{-~\p{P}]"
 
 
 def pre_tokenizer_steps(spec: dict[str, Any] | None, at_start: bool = True) -> list[Step]:
@@ -30,7 +37,7 @@ def pre_tokenizer_steps(spec: dict[str, Any] | None, at_start: bool = True) -> l
         case {"type": "WhitespaceSplit"}:
             return [lambda parts: _between_spaces(parts, "")]
         case {"type": "BertPreTokenizer"}:
-            return [lambda parts: _between_spaces(parts, f"|{_PUNCTUATION}")]
+            return [lambda parts: _between_spaces(parts, f"|{PUNCTUATION}")]
         case {"type": "Digits", "individual_digits": each}:
             return [lambda parts: parts.cut(r"\p{N}" if each else r"\p{N}+")]
         case {"type": "ByteLevel", "add_prefix_space": adds}:

@@ -35,6 +35,7 @@ class Model(tf.Module):
     """A `model` of `tokenizer.json`."""
 
     unknown_id: int | None = None
+    mark = ""  # what each piece but a word's first begins with, if anything
 
     def __call__(self, words: tf.Tensor, with_offsets: bool) -> Subwords:
         raise NotImplementedError
@@ -83,14 +84,14 @@ class _WordPiece(Model):
     def __init__(self, spec: dict[str, Any], names: list[str], special: Collection[int]) -> None:
         super().__init__()
         ids, self._longest = spec["vocab"], spec["max_input_chars_per_word"]
-        self.unknown_id, self._suffix = ids[spec["unk_token"]], spec["continuing_subword_prefix"]
+        self.unknown_id, self.mark = ids[spec["unk_token"]], spec["continuing_subword_prefix"]
         pieces = [  # no word holds a space
             name if ids.get(name) == index and index not in special and name else f" {index}"
             for index, name in enumerate(names)
         ]
         self._ops = tensorflow_text.FastWordpieceTokenizer(
             pieces,
-            self._suffix,
+            self.mark,
             max_bytes_per_word=4 * self._longest,
             token_out_type=tf.int32,
             unknown_token=pieces[self.unknown_id],
@@ -109,8 +110,8 @@ class _WordPiece(Model):
         return Subwords(ids.values, counts, (starts, ends))
 
     def spelling(self, piece: str) -> bytes:
-        if piece.startswith(self._suffix) and piece != self._suffix:
-            return piece.removeprefix(self._suffix).encode()
+        if piece.startswith(self.mark) and piece != self.mark:
+            return piece.removeprefix(self.mark).encode()
         return (piece if piece.startswith(_NO_SPACE_BEFORE) else " " + piece).encode()
 
 

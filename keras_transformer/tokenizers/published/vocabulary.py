@@ -48,7 +48,7 @@ class PublishedPieces(tf.Module):
         special = {token["id"] for token in added if token.get("special")}
         byte_level = any(x["type"] == "ByteLevel" for x in _flat(spec.get("pre_tokenizer")))
         self._model = subwords.model_of(spec["model"], names, special, byte_level)
-        self.template = _template(spec.get("post_processor"))
+        self.template, self.subword_mark = _template(spec.get("post_processor")), self._model.mark
         self._steps = _normalizing(spec, [token for token in added if token["id"] not in special])
         cutting = functools.partial(pre_tokenizer_steps, spec.get("pre_tokenizer"))
         self._words = cutting(), cutting(at_start=False)
