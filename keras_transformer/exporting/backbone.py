@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from keras_transformer.errors import InputError
 from keras_transformer.exporting import folding
+from keras_transformer.exporting.folding.kernels import LayOut, in_strips, padded, whole
 from keras_transformer.exporting.prepared import Prepared
 from keras_transformer.layers.keras_support.signatures import is_ours
 from keras_transformer.layers.kernels.stand_ins import standing_in
@@ -25,17 +26,17 @@ _TRIAL_LENGTH = 4
 
 
 class Backbone:
-    """Any Keras model. `output_weights` gives a decoder's, and `few_rows` is `folding.fold`'s."""
+    """Any Keras model. `output_weights` gives a decoder's, and `lay_out` suits its usual batch."""
 
     def __init__(
         self,
         model: Any,
         output_weights: Callable[[], OutputWeights] = tuple,
-        few_rows: bool = False,
+        lay_out: LayOut = whole,
     ) -> None:
         self._model, self.folded = model, folding.foldable(model)
         self.prepared = Prepared(
-            lambda: (output_weights(), [folding.fold(layer, few_rows) for layer in self.folded])
+            lambda: (output_weights(), [folding.fold(layer, lay_out) for layer in self.folded])
         )
 
     @contextmanager
@@ -59,8 +60,9 @@ class Backbone:
 
 class DecodingBackbone(Backbone):
     def __init__(self, model: Decodable) -> None:
-        # A translator's sentences and beams make many rows.
-        super().__init__(model.model, model.output_weights, few_rows=not model.has_source)
+        super().__init__(
+            model.model, model.output_weights, padded if model.has_source else in_strips
+        )
         self.model = model
 
     def verify(self) -> None:

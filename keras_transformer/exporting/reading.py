@@ -25,6 +25,7 @@ Outputs = dict[str, tf.Tensor]
 
 _BUDGET = 2**11  # the places in one batch
 _ALIKE = 0.25  # a text shares no batch with one that is over four times as long
+_AT_ONCE = 2  # batches; most ops use one core, so one batch alone would leave another idle
 
 
 class Reading(Task):
@@ -87,7 +88,7 @@ class Reading(Task):
             return finish(outputs)
 
         options: Any = {"lengths": lengths, "costs": costs, "budget": _BUDGET, "alike": self._alike}
-        return in_batches(batch, empty, **options)
+        return in_batches(batch, empty, **options, at_once=_AT_ONCE)
 
     def verify(self) -> None:
         with self.backbone.running():

@@ -5,6 +5,7 @@ the same input are joined, and those that a CPU multiplies slowly are padded or 
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -27,6 +28,7 @@ from keras_transformer.models.protocol import Nest
 from keras_transformer.support import internals
 
 Kernels = dict[str, Nest]
+LayOut = Callable[[tf.Tensor], list[tf.Tensor]]  # a kernel's columns, in one part or in several
 
 # The rows of a kernel whose width is a multiple of this compete for a few sets of the CPU's cache.
 # One more cache line in each row makes the product up to twice as fast.
@@ -69,10 +71,9 @@ def is_level(layer: keras.Layer) -> bool:
     return isinstance(layer, Stack) and layer.norm is not None and layer.norm.center
 
 
-def fold(layer: keras.Layer, few_rows: bool = False) -> Kernels:
-    """`few_rows` if most products will be those of a decoding step for a few texts."""
+def fold(layer: keras.Layer, lay_out: LayOut) -> Kernels:
     blocks, level = blocks_of(layer), is_level(layer)
-    folded: Kernels = {"blocks": [_fold_block(block, level, few_rows) for block in blocks]}
+    folded: Kernels = {"blocks": [_fold_block(block, level, lay_out) for block in blocks]}
     if (relative := blocks[0].self_attention.relative_bias) is not None:
         folded["distances"] = [relative.table(causal) for causal in (False, True)]
     if isinstance(layer, Stack) and layer.norm is not None:
@@ -86,7 +87,7 @@ def fold(layer: keras.Layer, few_rows: bool = False) -> Kernels:
     return folded
 
 
-def _fold_block(block: Any, level: bool, few_rows: bool) -> Kernels:
+def _fold_block(block: Any, level: bool, lay_out: LayOut) -> Kernels:
     own, cross, network = block.self_attention, block.cross_attention, block.feed_forward
     residuals = {"self": block.self_attention_residual, "expand": block.feed_forward_residual}
     scale = own.head_dim**-0.5
@@ -109,7 +110,7 @@ def _fold_block(block: Any, level: bool, few_rows: bool) -> Kernels:
     if cross is not None:
         folded["keys"] = _joined([(cross.key_dense, 1)])
         folded["values"] = _joined([(cross.value_dense, 1)])
-    folded = {name: [_strips(kernel, few_rows), *bias] for name, (kernel, *bias) in folded.items()}
+    folded = {name: [lay_out(kernel), *bias] for name, (kernel, *bias) in folded.items()}
     for name, residual in residuals.items():
         if not residual.normalize_first:
             folded[f"{name}_norm"] = list(map(tf.convert_to_tensor, residual.norm.weights))
@@ -144,11 +145,21 @@ def _joined(parts: list[tuple[Any, float]]) -> list[tf.Tensor]:
     return [kernel, tf.concat([dense.bias * scale for dense, scale in parts], 0)]
 
 
-def _strips(kernel: tf.Tensor, few_rows: bool) -> list[tf.Tensor]:
-    """The kernel's columns, in one part or in several."""
+def whole(kernel: tf.Tensor) -> list[tf.Tensor]:
+    """For hundreds of rows. TensorFlow can then fuse the bias and the activation."""
+    return [kernel]
+
+
+def padded(kernel: tf.Tensor) -> list[tf.Tensor]:
+    """For tens of rows, such as a search's beams."""
+    is_aliased = kernel.shape[1] % _ALIASED_WIDTH == 0
+    return [tf.pad(kernel, [[0, 0], [0, _CACHE_LINE]]) if is_aliased else kernel]
+
+
+def in_strips(kernel: tf.Tensor) -> list[tf.Tensor]:
+    """For a row or a few."""
     height, width = kernel.shape
-    count = math.ceil(height * width / _STRIP_SIZE)
-    if few_rows and 1 < count <= _MOST_STRIPS:
-        each = math.ceil(width / (count + count % 2))
-        return [kernel[:, start : start + each] for start in range(0, width, each)]
-    return [tf.pad(kernel, [[0, 0], [0, _CACHE_LINE]]) if width % _ALIASED_WIDTH == 0 else kernel]
+    if not 1 < (count := math.ceil(height * width / _STRIP_SIZE)) <= _MOST_STRIPS:
+        return padded(kernel)
+    each = math.ceil(width / (count + count % 2))
+    return [kernel[:, start : start + each] for start in range(0, width, each)]
