@@ -11,7 +11,7 @@ from keras import ops
 from keras_transformer.compat.configs import upgrade_muon
 from keras_transformer.layers.keras_support.parts import is_published
 from keras_transformer.schedules import LinearSchedule, make_schedule
-from keras_transformer.support import replicas
+from keras_transformer.support import backends, replicas
 from keras_transformer.support.common import Tensor, check_choice, check_positive, register
 from keras_transformer.support.internals import OptimizerHooks
 from keras_transformer.support.refusals import give_pending_warnings, warn_if
@@ -171,9 +171,13 @@ class Adam(_Rules, keras.optimizers.Adam):
 
     def update_step(self, gradient: Tensor, variable: keras.Variable, rate: Tensor) -> None:
         is_faster = self.new_weights_factor != 1 and self._is_new[self.index_of(variable)]
-        super().update_step(
-            gradient, variable, rate * self.new_weights_factor if is_faster else rate
-        )
+        rate = rate * self.new_weights_factor if is_faster else rate
+        if self.amsgrad or not backends.has_fused_adam(gradient):
+            super().update_step(gradient, variable, rate)
+            return
+        betas, step = (self.beta_1, self.beta_2), self.iterations + 1
+        weights = variable, *self.moments_of(variable)
+        backends.fused_adam(weights, gradient, step, rate, betas, self.epsilon)
 
     def get_config(self) -> dict[str, Any]:
         return {**super().get_config(), "new_weights_factor": self.new_weights_factor}

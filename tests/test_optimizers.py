@@ -6,7 +6,7 @@ import pytest
 
 from keras_transformer import make_optimizer
 from keras_transformer.layers import EncoderBlock, TokenEmbedding
-from keras_transformer.optimizers import Muon, orthogonalize
+from keras_transformer.optimizers import Adam, Muon, orthogonalize
 from tests.helpers import array, close, normal, tensor
 
 SHAPES = [(6, 9), (9, 6), (6, 9), (6, 6), (9,), (2, 3, 4), (7, 6)]
@@ -134,3 +134,14 @@ def test_a_fit_that_runs_far_past_the_schedule_is_warned_of():
     model.compile(make_optimizer(model, 2), "mse")
     with pytest.warns(RuntimeWarning, match="has been 0 since update 2"):
         model.fit(IDS, TARGETS, epochs=5, verbose=0)
+
+
+def test_adams_fused_update_is_that_of_keras():
+    values = np.random.default_rng(0).normal(size=(4, 3, 5)).astype("float32")
+    found = []
+    for kind in (Adam, keras.optimizers.Adam):
+        weight, optimizer = keras.Variable(values[0]), kind(0.1, beta_2=0.9, epsilon=0.01)
+        for gradient in values[1:]:
+            optimizer.apply([keras.ops.convert_to_tensor(gradient)], [weight])
+        found.append([keras.ops.convert_to_numpy(x) for x in (weight, *optimizer.variables[2:])])
+    close(*map(np.stack, found), 1e-5)

@@ -20,7 +20,9 @@ from keras_transformer.support.vectors import (
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 from keras_transformer.tokenizers.words import Words, words_of
 
-OVERLAP = 32  # the pieces that two windows share
+# For a text that is too long to read whole. Taggers learn from sentences, and miss more in a longer
+# window than in this.
+WINDOW, OVERLAP = 256, 32
 
 
 class Tagging(Reading):
@@ -46,18 +48,20 @@ class Tagging(Reading):
 
     def _tags_of(self, words: Words, ids: tf.RaggedTensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Each word's likeliest tag and its probability, from the window that it is deepest in."""
-        room = self.max_length - len(self.template.single) + 1
-        overlap = min(OVERLAP, room // 2)
-        step, splits = room - overlap, tf.cast(ids.row_splits, tf.int32)
+        splits, special = tf.cast(ids.row_splits, tf.int32), len(self.template.single) - 1
         lengths = splits[1:] - splits[:-1]
-        counts = tf.where(lengths > 0, tf.maximum(-((overlap - lengths) // step), 1), 0)
+        room = min(self.head.max_length or WINDOW, self.max_length) - special
+        overlap = min(OVERLAP, room // 2)
+        step, is_whole = room - overlap, lengths + special <= self.max_length
+        counts = tf.where(is_whole, tf.minimum(lengths, 1), -((overlap - lengths) // step))
         text = owners(counts)
         starts = tf.gather(splits, text) + step * ranges(0 * counts, counts)
-        sizes = tf.minimum(tf.gather(splits, text + 1) - starts, room)
+        sizes = tf.gather(splits, text + 1) - starts
+        sizes = tf.where(tf.gather(is_whole, text), sizes, tf.minimum(sizes, room))
         windows = tf.RaggedTensor.from_row_lengths(
             tf.gather(ids.values, ranges(starts, sizes)), tf.cast(sizes, tf.int64), validate=False
         )
-        longest = tf.maximum(tf.reduce_max(sizes), 0) + len(self.template.single) - 1
+        longest = tf.maximum(tf.reduce_max(sizes), 0) + special
 
         def likeliest(outputs: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
             shares = probabilities(outputs[:, :longest], self.head)

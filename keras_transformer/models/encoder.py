@@ -12,6 +12,7 @@ from keras_transformer.layers.keras_support.base import Composite
 from keras_transformer.layers.keras_support.stacks import ADDED_POSITIONS
 from keras_transformer.layers.kernels.dropout import Dropout
 from keras_transformer.layers.kernels.linear import Linear
+from keras_transformer.layers.kernels.real_tokens import without_empty_columns
 from keras_transformer.layers.normalization import make_norm
 from keras_transformer.models.options import ModelOptions
 from keras_transformer.support import internals
@@ -79,6 +80,17 @@ class EncoderModel(Composite, keras.Model):
     ) -> Any:
         if keras.tree.is_nested(ids) or len(ids.shape) != 2:
             raise ValueError("This model takes one array of ids, (batch, T): `tokenizer(texts)`.")
+        if return_attention_scores:
+            return self._outputs(ids, training, scores=True)
+        outputs = self._outputs(without_empty_columns(ids, self.pad_id), training)
+        if self.task in ("classify", "embed"):
+            return outputs
+        missing = ops.shape(ids)[1] - ops.shape(outputs)[1]
+        outputs = ops.pad(outputs, [[0, 0], [0, missing], [0, 0]])
+        outputs = ops.reshape(outputs, (*ops.shape(ids), self.compute_output_shape(ids.shape)[-1]))
+        return internals.with_mask(outputs, ops.not_equal(ids, self.pad_id))
+
+    def _outputs(self, ids: Tensor, training: bool | None, scores: bool = False) -> Any:
         mask, x = ops.not_equal(ids, self.pad_id), self.embedding(ids)
         if self.type_embedding is not None:
             separators = ops.cast(ops.equal(ids, self.separator_id), "int32")
@@ -86,10 +98,8 @@ class EncoderModel(Composite, keras.Model):
             x = x + self.type_embedding.lookup(types)
         if self.positions is not None:
             x = self.positions(x, mask=mask)
-        x = self.encoder(
-            self.embedding_norm(x), mask=mask, return_attention_scores=return_attention_scores
-        )
-        if return_attention_scores:
+        x = self.encoder(self.embedding_norm(x), mask=mask, return_attention_scores=scores)
+        if scores:
             return self._head(x[0], mask, training), {"encoder": x[1]}
         return self._head(x, mask, training)
 

@@ -65,6 +65,31 @@ def matmul_transposed(a: Tensor, b: Tensor) -> Tensor:
     return tf.matmul(a, b, transpose_b=True)
 
 
+def has_fused_adam(gradient: Any) -> bool:
+    """A compiler fuses Adam's ops itself, and a sparse gradient has an update of its own."""
+    if not is_plain_tensorflow():
+        return False
+    import tensorflow as tf
+
+    return isinstance(gradient, tf.Tensor) and not tf.distribute.has_strategy()
+
+
+def fused_adam(
+    weights: Any, gradient: Tensor, step: Tensor, rate: Tensor, betas: Any, epsilon: float
+) -> None:
+    """Keras's update of a weight and its two averages, in one op instead of a dozen."""
+    import tensorflow as tf
+
+    var, m, v = (x.value if isinstance(x, keras.Variable) else x for x in weights)
+    gradient, step, rate = (tf.cast(x, var.dtype) for x in (gradient, step, rate))
+    beta1, beta2, epsilon = (tf.constant(x, var.dtype) for x in (*betas, epsilon))
+    tf.raw_ops.ResourceApplyAdam(
+        **{"var": var.handle, "m": m.handle, "v": v.handle, "grad": gradient, "lr": rate},
+        **{"beta1": beta1, "beta2": beta2, "beta1_power": beta1**step, "beta2_power": beta2**step},
+        epsilon=epsilon,
+    )
+
+
 def is_eager_matrix(x: Any, width: int, dtype: str) -> bool:
     """Whether `x` is such a matrix of TensorFlow's, and has its values."""
     is_tensor = name() == "tensorflow" and hasattr(x, "backing_device")

@@ -286,6 +286,10 @@ class OptimizerHooks(keras.optimizers.Optimizer):
         """Its place in `build`'s list. Under a strategy, `update_step` gets one device's copy."""
         return int(self._get_variable_index(variable))
 
+    def moments_of(self, variable: keras.Variable) -> tuple[keras.Variable, keras.Variable]:
+        """Adam's two averages. They have no public name."""
+        return self._momentums[self.index_of(variable)], self._velocities[self.index_of(variable)]
+
     def update_steps(
         self, gradients: Sequence[Tensor], variables: Sequence[keras.Variable], rate: Tensor
     ) -> None:

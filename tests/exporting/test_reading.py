@@ -177,3 +177,11 @@ def test_what_would_answer_wrongly_is_refused(bert, tmp_path, make, options, mes
     with pytest.raises(InputError, match=message):
         export(make(), bert, tmp_path, **{"task": "classify", "labels": CLASSES} | options)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_text_is_read_whole_if_it_fits_and_else_in_shorter_windows(bert):
+    ids = keras.Input((None,), dtype="int32")
+    place = keras.ops.cumsum(keras.ops.ones_like(ids, "float32"), 1)[..., None]
+    model = keras.Model(ids, keras.ops.concatenate([0 * place, place - 300.5], 2))
+    task = Tagging(model, bert, Head(task="tag", labels=["O", "late"], from_logits=True))
+    assert spans(ask(task, ["a " * 510, "a " * 511])) == [[(598, 1019, b"late")], []]

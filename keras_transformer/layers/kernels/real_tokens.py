@@ -29,6 +29,15 @@ def layout_of(x: Tensor, mask: Tensor | None) -> Layout:
     return RealTokens(rows, length, mask)
 
 
+def without_empty_columns(ids: Tensor, pad_id: int) -> Tensor:
+    """A whole dataset is often padded to its longest text, and attention would pay for that."""
+    if not backends.shapes_may_vary(ids):
+        return ids
+    is_used = ops.any(ops.not_equal(ids, pad_id), axis=0)
+    ends = ops.arange(1, ops.shape(ids)[1] + 1, dtype="int32")
+    return ids[:, : ops.max(ops.where(is_used, ends, 0), initial=1)]
+
+
 def of_real_tokens(
     project: Callable[[Tensor], Tensor], x: Tensor, mask: Tensor | None, keeps_zeros: bool
 ) -> Tensor:
