@@ -24,7 +24,8 @@ labels = ["O", *(f"{edge}-{kind}" for kind in kinds for edge in "BI")]
 name = "sentence-transformers/all-MiniLM-L6-v2"
 model, tokenizer = from_pretrained(name, task="tag", labels=labels)
 
-ids, tags = tokenizer(texts), tokenizer.label(texts, spans, labels)
+ids = tokenizer(texts, max_length=model.max_length)
+tags = tokenizer.label(texts, spans, labels, max_length=model.max_length)
 optimizer = make_optimizer(model, 5 * math.ceil(0.8 * len(rows) / 32))
 model.compile(optimizer, LabelSmoothingLoss(0.0), metrics=[SpanF1(labels)])
 history = model.fit(ids, tags, batch_size=32, epochs=5, validation_split=0.2, verbose=2).history

@@ -16,7 +16,7 @@ from keras_transformer.tokenizers import registration as _registration  # noqa: 
 
 if TYPE_CHECKING:
     from keras_transformer.data.batches import make_dataset
-    from keras_transformer.exporting.saved_model import export
+    from keras_transformer.exporting.export import export
     from keras_transformer.generation.beam_search import beam_search
     from keras_transformer.generation.generate import generate, stream
     from keras_transformer.pretrained.loading import from_pretrained
@@ -30,7 +30,7 @@ _LAZY = {
     "Translation": "translation.translator",
     "Translator": "translation.translator",
     "beam_search": "generation.beam_search",
-    "export": "exporting.saved_model",
+    "export": "exporting.export",
     "from_pretrained": "pretrained.loading",
     "stream": "generation.generate",
     "grow_vocabulary": "training.growth",

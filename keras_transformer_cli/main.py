@@ -15,6 +15,7 @@ _MISTAKE, _TRY_AGAIN = 2, 75  # exit statuses; 75 is EX_TEMPFAIL in sysexits.h
 
 # What to install, by the module that an optional feature failed to import.
 _EXTRAS = {
+    "ai_edge_litert": "litert",
     "ctranslate2": "ctranslate2",
     "fastapi": "serve",
     "uvicorn": "serve",

@@ -13,6 +13,7 @@ from keras_transformer_cli.options import Model, UsageError
 class Format(enum.StrEnum):
     savedmodel = "savedmodel"
     ctranslate2 = "ctranslate2"
+    litert = "litert"
 
 
 class Quantization(enum.StrEnum):
@@ -27,7 +28,12 @@ def export(
     format: Annotated[
         Format, typer.Option(help="The engine that will run it.")
     ] = Format.savedmodel,
-    quantization: Annotated[Quantization | None, typer.Option(help="For CTranslate2.")] = None,
+    quantization: Annotated[
+        Quantization | None, typer.Option(help="For CTranslate2 or LiteRT.")
+    ] = None,
+    max_length: Annotated[
+        int | None, typer.Option(min=1, help="The most ids that a LiteRT file reads or writes.")
+    ] = None,
     prose: Annotated[
         bool | None,
         typer.Option(
@@ -36,9 +42,11 @@ def export(
         ),
     ] = None,
 ) -> None:
-    """Export a model for TF Serving or CTranslate2, and print where it went."""
-    if quantization and format != Format.ctranslate2:
-        raise UsageError("--quantization needs --format ctranslate2.")
+    """Export a model for TF Serving, CTranslate2 or LiteRT, and print where it went."""
+    if quantization and format == Format.savedmodel:
+        raise UsageError("--quantization needs --format ctranslate2 or litert.")
+    if max_length and format != Format.litert:
+        raise UsageError("--max-length needs --format litert.")
     if prose is not None and format != Format.savedmodel:
         raise UsageError("--prose and --no-prose need --format savedmodel.")
     from keras_transformer.exporting import saved_model
@@ -49,6 +57,13 @@ def export(
         from keras_transformer.exporting.ctranslate import export_ctranslate2
 
         export_ctranslate2(run, out, quantization and quantization.value)
+    elif format == Format.litert:
+        from keras_transformer.exporting.contents import Head
+        from keras_transformer.exporting.export import save_litert
+
+        head = load_head(model) or Head()
+        head = head.model_copy(update={"max_length": max_length or head.max_length})
+        save_litert(run, out, head, quantization and quantization.value)
     else:
         out = saved_model.add_version(run, out, prose, load_head(model))
     print(out)

@@ -63,9 +63,9 @@ def plot(
 def _attention_picture(model: Path, text: str, kind: str, as_page: bool) -> Any:
     from keras_transformer import plots
     from keras_transformer.plots import from_run
-    from keras_transformer.translation.loading import load_run
+    from keras_transformer.translation.loading import load_decoder
 
-    translation, maps = from_run.attention_maps(load_run(model), text)
+    translation, maps = from_run.attention_maps(load_decoder(model), text)
     if kind not in maps:
         raise UsageError(f"This model has no {kind} attention, only {', '.join(maps)}.")
     print(translation)
@@ -80,10 +80,10 @@ def _run_picture(model: Path, subject: Subject) -> Any:
 
     from keras_transformer import plots, runs
     from keras_transformer.plots import from_run
-    from keras_transformer.translation.loading import load_run
+    from keras_transformer.translation.loading import load_decoder
 
     if subject == Subject.positions:
-        return plots.plot_positional_encoding(from_run.positional_encoding(load_run(model)))
+        return plots.plot_positional_encoding(from_run.positional_encoding(load_decoder(model)))
     if subject == Subject.history:
         return plots.plot_history(runs.RunFolder(model).read_history())
     config = runs.RunFolder(model).read_trained_config()

@@ -33,9 +33,10 @@ class Backbone:
         model: Any,
         output_weights: Callable[[], OutputWeights] = tuple,
         lay_out: LayOut = whole,
+        keep: Callable[..., Any] = Prepared,
     ) -> None:
         self._model, self.folded = model, folding.foldable(model)
-        self.prepared = Prepared(
+        self.prepared = keep(
             lambda: (output_weights(), [folding.fold(layer, lay_out) for layer in self.folded])
         )
 

@@ -141,7 +141,9 @@ def variables_prefix(saved_model: Path) -> Iterator[str]:
 
 
 def first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:300] or type(error).__name__
+    """Of the cause, which Keras prints in bold after the name of the layer that failed."""
+    cause = str(error).rpartition("\x1b[1m")[2].partition("\x1b[0m")[0]
+    return cause.strip().partition("\n")[0][:300] or type(error).__name__
 
 
 def _configs(**parts: Any) -> str:

@@ -11,6 +11,7 @@ from keras_transformer.exporting.contents import Head
 from keras_transformer.models.encoder import EncoderModel
 
 _MERELY_MOVING = {"Identity", "Cast", "Reshape", "Squeeze", "ExpandDims", "EnsureShape"}
+_MERELY_MOVING |= {"Transpose", "Pack", "StridedSlice"}
 _PRODUCTS = {"MatMul", "BatchMatMulV2", "Einsum"}
 
 
@@ -41,8 +42,8 @@ def with_scale(model: keras.Model, head: Head, last_op: str, outputs: np.ndarray
     if from_logits is None:
         if are_shares and not is_squashed and last_op not in _PRODUCTS:
             raise InputError(
-                "The model ends in neither a dense layer, a softmax nor a sigmoid, so its outputs "
-                "may be logits or probabilities. Pass `from_logits=True` or `from_logits=False`."
+                "It is not clear whether the model's outputs are logits or probabilities. Pass "
+                "`from_logits=True` or `from_logits=False`."
             )
         from_logits = not is_squashed
     if is_squashed if from_logits else not are_shares:

@@ -57,3 +57,15 @@ class Prepared(tf.saved_model.experimental.TrackableResource):
 
     def _destroy_resource(self) -> None:
         tf.raw_ops.DestroyResourceOp(resource=self.resource_handle)
+
+
+class InVariables(tf.Module):
+    """The same, for a converter, which makes a constant of each variable."""
+
+    def __init__(self, compute: Callable[[], Nest]) -> None:
+        super().__init__()
+        values = tf.nest.map_structure(tf.Variable, compute())
+        self._stored, self._values = tf.nest.flatten(values), lambda: values
+
+    def read(self) -> Nest:
+        return tf.nest.map_structure(tf.convert_to_tensor, self._values())

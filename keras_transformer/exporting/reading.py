@@ -23,6 +23,7 @@ from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 Outputs = dict[str, tf.Tensor]
 
+_SAMPLE = "The Dog, a dog."
 _BUDGET = 2**11  # the places in one batch
 _ALIKE = 0.25  # a text shares no batch with one that is over four times as long
 _AT_ONCE = 2  # batches; most ops use one core, so one batch alone would leave another idle
@@ -53,8 +54,14 @@ class Reading(Task):
         self.width, self.head = outputs.shape[-1], head
         if head.task != "embed":
             self.head = heads.with_scale(model, head, self._last_op(), outputs)
-        # A model that reads its padding is only given texts of one length together.
-        self._alike = 0.0 if self._fixed_length else _ALIKE if self._ignores_padding() else 1.0
+        if not (self._fixed_length or self._ignores_padding()):
+            if not head.max_length:
+                raise InputError(
+                    "This model's answer depends on how far a text is padded. Mask the padding, as "
+                    "`TokenEmbedding` and `mask_zero=True` do, or pass the length of the rows that "
+                    "it was trained on as `max_length`."
+                )
+            self._fixed_length = head.max_length
         self._blank_id = self._id_for_nothing()
 
     def starts_of(self, *texts: tf.Tensor) -> tuple[tf.RaggedTensor, tf.Tensor]:
@@ -84,20 +91,20 @@ class Reading(Task):
                 self.backbone.running(),
                 whole_matrices() if is_short else contextlib.nullcontext(),
             ):
-                outputs = self._call(own)
+                outputs = self.outputs(own)
             return finish(outputs)
 
-        options: Any = {"lengths": lengths, "costs": costs, "budget": _BUDGET, "alike": self._alike}
+        options: Any = {"lengths": lengths, "costs": costs, "budget": _BUDGET, "alike": _ALIKE}
         return in_batches(batch, empty, **options, at_once=_AT_ONCE)
 
     def verify(self) -> None:
         with self.backbone.running():
-            found = self._call(self._example(self._trial_length))
-        if not self._agree(found, self._call(self._example(self._trial_length))):
+            found = self.outputs(self._example(self._trial_length))
+        if not self._agree(found, self.outputs(self._example(self._trial_length))):
             raise InputError(CHANGED)
 
-    def _call(self, ids: tf.Tensor) -> tf.Tensor:
-        """In float32, with a last axis even for a single output."""
+    def outputs(self, ids: tf.Tensor) -> tf.Tensor:
+        """The model's, in float32, with a last axis even for a single output."""
         if self._fixed_length:
             missing = [[0, 0], [0, self._fixed_length - tf.shape(ids)[1]]]
             ids = tf.pad(ids, missing, constant_values=self.tokenizer.pad_id)
@@ -128,7 +135,7 @@ class Reading(Task):
             (self.max_length, "If it reads fewer, pass their number as `max_length`."),
         ):
             try:
-                outputs = self._call(self._example(length)[:1]).numpy()
+                outputs = self.outputs(self._example(length)[:1]).numpy()
             except InputError:
                 raise
             except Exception as error:  # each layer refuses in a way of its own
@@ -149,24 +156,28 @@ class Reading(Task):
     def _last_op(self) -> str:
         if isinstance(self.model, EncoderModel):
             return "MatMul"
-        trace = tf.function(self._call, autograph=False).get_concrete_function
+        trace = tf.function(self.outputs, autograph=False).get_concrete_function
         return heads.last_op(trace(tf.TensorSpec([None, self._fixed_length], tf.int32)).outputs[0])
 
     def _ignores_padding(self) -> bool:
-        ids = self._example(self._trial_length)
-        padded = tf.pad(ids, [[0, 0], [0, 1]], constant_values=self.tokenizer.pad_id)
-        try:
-            found = self._call(padded)
-        except (tf.errors.InvalidArgumentError, ValueError):  # its table has no row for -1
-            return False
-        return self._agree(found[:, :-1] if self.by_token else found, self._call(ids))
+        """And whether it takes a single id without any, which a convolution may not."""
+        for length in (1, self._trial_length):
+            ids, missing = self._example(length), min(self.max_length - length, 8)
+            padded = tf.pad(ids, [[0, 0], [0, missing]], constant_values=self.tokenizer.pad_id)
+            try:
+                found, expected = self.outputs(padded), self.outputs(ids)
+            except (tf.errors.InvalidArgumentError, ValueError):
+                return False
+            if not self._agree(found[:, :length] if self.by_token else found, expected):
+                return False
+        return True
 
     def _id_for_nothing(self) -> int:
         """For a text that has no id at all. A mean over padding alone is often NaN."""
         if len(self.template.single) > 1 or self.by_token:
             return self.tokenizer.pad_id  # no row is ever empty
         with contextlib.suppress(tf.errors.InvalidArgumentError, ValueError):
-            if np.isfinite(self._call(tf.constant([[self.tokenizer.pad_id]]))).all():
+            if np.isfinite(self.outputs(tf.constant([[self.tokenizer.pad_id]]))).all():
                 return self.tokenizer.pad_id
         return self.tokenizer.unknown_id or self.tokenizer.end_id or 0
 
@@ -176,13 +187,21 @@ class Reading(Task):
         return bool(np.abs(found - expected).max() <= tolerance)
 
 
-def from_ids(model: keras.Model) -> keras.Model:
+def from_ids(model: keras.Model, tokenizer: Tokenizer) -> keras.Model:
     """A model that takes strings, without the layer that makes its ids."""
     if _input_of(model).dtype != "string":
         return model
     readers = internals.users(model.inputs[0])
     if len(readers) != 1 or not isinstance(readers[0], Tokenizer | keras.layers.TextVectorization):
         raise InputError("This model takes strings. Export the part of it that takes ids.")
+    own = readers[0] if isinstance(readers[0], Tokenizer) else Tokenizer.from_keras(readers[0])
+    if (own.piece_names(), own.encode(_SAMPLE)) != (
+        tokenizer.piece_names(),
+        tokenizer.encode(_SAMPLE),
+    ):
+        raise InputError(
+            f"The model's own `{readers[0].name}` gives other ids than this tokenizer."
+        )
     return keras.Model(readers[0].output, model.outputs)
 
 

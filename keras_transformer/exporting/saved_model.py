@@ -1,7 +1,5 @@
 """Writing a model and its tokenizers as a SavedModel."""
 
-import os
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,67 +21,16 @@ from keras_transformer.exporting.task import Decoding, Task
 from keras_transformer.exporting.translate import Translating
 from keras_transformer.exporting.translate_features import TranslatingFeatures
 from keras_transformer.exporting.warmup import write_warmup_requests
-from keras_transformer.generation.inputs import whole_number
 from keras_transformer.generation.shortlist import Lexicon
 from keras_transformer.layers.keras_support.parts import is_stock
 from keras_transformer.models.translation import TranslationModel
-from keras_transformer.runs import Run, RunFolder, Vocabulary
-from keras_transformer.support.common import check_choice
+from keras_transformer.runs import Run, RunFolder
 from keras_transformer.support.files import atomic_folder, require_unused
-from keras_transformer.support.labels import label_names
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
 _DECODING = {"translate": ("translator", "model of features"), "generate": ("language model",)}
 _READING: dict[str, type[Reading]] = {"classify": Classifying, "tag": Tagging, "embed": Embedding}
-
-
-def export(
-    model: keras.Model,
-    tokenizer: Tokenizer,
-    path: str | os.PathLike[str],
-    target_tokenizer: Tokenizer | None = None,
-    prose: bool | None = None,
-    *,
-    task: str | None = None,
-    labels: Sequence[str] | None = None,
-    multi_label: bool = False,
-    from_logits: bool | None = None,
-    max_length: int | None = None,
-) -> None:
-    """Write a SavedModel that takes text. `path` must be new, or an empty folder.
-
-    It loads with only `tensorflow` and `tensorflow_text` imported.
-
-    Args:
-        model: Any Keras model from `(source_ids, target_ids)`, from `(features, target_ids)` or,
-            as a language model, from ids alone, to logits or probabilities. With a `task`, any from
-            ids to a text's classes, its ids' tags, or its vector.
-        tokenizer: For the sources and, without `target_tokenizer`, for the targets.
-        target_tokenizer: For a model whose targets have a vocabulary of their own, unless that
-            is `tokenizer.target`.
-        prose: True if the model translates sentences: texts are then split, and their numbers and
-            tags kept. By default, a text reaches it untouched, unless its tokenizer is that of a
-            run or a published model that translates.
-        task: "classify", "tag" or "embed", unless the model is an `EncoderModel`, which knows. For
-            "translate" and "generate" the model's inputs tell. The rest are for the first three.
-        labels: The names of the classes or the tags, in the order of the outputs.
-        multi_label: Each class has a sigmoid of its own. A model that ends in those, or that was
-            compiled with a binary cross-entropy, says so itself.
-        from_logits: For a model that ends in neither a dense layer, a softmax nor a sigmoid.
-        max_length: The most ids to read at once. By default, what the model declares, or else 512.
-    """
-    check_choice("task", task, (None, *_DECODING, *_READING))
-    if max_length is not None:
-        max_length = whole_number("max_length", max_length, 1)
-    head = Head(
-        task=task,
-        labels=None if labels is None else label_names(labels),
-        multi_label=multi_label,
-        from_logits=from_logits,
-        max_length=max_length,
-    )
-    target_tokenizer = target_tokenizer or getattr(tokenizer, "target", None)
-    save(Run(model, Vocabulary(tokenizer, target_tokenizer)), Path(path), prose, head)
+TASKS = (*_DECODING, *_READING)
 
 
 def versions(folder: Path) -> dict[int, Path]:
@@ -106,18 +53,7 @@ def add_version(
 
 def save(run: Run, path: Path, prose: bool | None = None, head: Head | None = None) -> None:
     require_unused(path)
-    head = with_own_task(run.model, head or Head())
-    task: Task
-    if head.task in _READING:
-        task = _reading(run, head, prose)
-        run = Run(task.model, run.vocabulary)
-    else:
-        _refuse_unused(head, "task")
-        run = Run(in_float32(run.model), run.vocabulary)
-        task = task_of(run.model, *run.vocabulary, prose)
-        if head.task and task.kind not in _DECODING[head.task]:
-            raise InputError(f"`task` is {head.task!r}, but this model is a {task.kind}.")
-    task.verify()
+    run, task = with_task(run, prose, head or Head())
     if prose is not None:  # so that the parts, exported again, give the same
         run = Run(run.model, run.vocabulary.with_metadata(prose=bool(prose)))
     # Only what the functions read is tracked, so no optimiser state or second copy is stored.
@@ -134,6 +70,23 @@ def save(run: Run, path: Path, prose: bool | None = None, head: Head | None = No
         contents.write(draft, run, kind=task.kind, **about)
 
 
+def with_task(run: Run, prose: bool | None, head: Head) -> tuple[Run, Task]:
+    """The model as it is to be stored, and its task, once they are known to be right."""
+    head = with_own_task(run.model, head)
+    task: Task
+    if head.task in _READING:
+        task = _reading(run, head, prose)
+        run = Run(task.model, run.vocabulary)
+    else:
+        _refuse_unused(head, "task")
+        run = Run(in_float32(run.model), run.vocabulary)
+        task = task_of(run.model, *run.vocabulary, prose)
+        if head.task and task.kind not in _DECODING[head.task]:
+            raise InputError(f"`task` is {head.task!r}, but this model is a {task.kind}.")
+    task.verify()
+    return run, task
+
+
 def _reading(run: Run, head: Head, prose: bool | None) -> Reading:
     require_own_process()
     checks.require_tensorflow()
@@ -142,7 +95,7 @@ def _reading(run: Run, head: Head, prose: bool | None) -> Reading:
         raise InputError(f"The task {head.task!r} has no use for `prose` or `target_tokenizer`.")
     if head.task == "embed":
         _refuse_unused(head, "task", "max_length")
-    return _READING[str(head.task)](from_ids(run.model), tokenizer, head)
+    return _READING[str(head.task)](from_ids(run.model, tokenizer), tokenizer, head)
 
 
 def _refuse_unused(head: Head, *used: str) -> None:

@@ -44,7 +44,7 @@ class Results(NamedTuple):
     scores: tf.Tensor  # (B, N)
 
 
-class _Sentences(NamedTuple):
+class Sentences(NamedTuple):
     """The `A` sentences that are still being searched."""
 
     rows: tf.Tensor  # (A,) their places in the batch
@@ -54,7 +54,7 @@ class _Sentences(NamedTuple):
     memory: Nest
 
 
-class _Beams(NamedTuple):
+class Beams(NamedTuple):
     ids: tf.Tensor  # (A, K, position + 1), from the start id on
     log_probs: tf.Tensor  # (A, K)
     live: Live
@@ -90,9 +90,7 @@ def search(
         rows = tf.range(tf.shape(source)[0])
     scored, chooser = scored or every_id(model), chooser or Likeliest()
     margin = tf.where(tf.equal(num_results, 1), margin, math.inf)
-    return _Search(model, limits, scored, processors, chooser, rows).run(
-        source, num_results, margin
-    )
+    return Search(model, limits, scored, processors, chooser, rows).run(source, num_results, margin)
 
 
 def every_id(model: Decodable) -> Scored | None:
@@ -105,7 +103,9 @@ def default_length_cap(model: Decodable, source_ids: tf.Tensor) -> tf.Tensor:
     return 2 * tf.math.count_nonzero(source_ids != model.pad_id, axis=1, dtype=tf.int32) + 10
 
 
-class _Search:
+class Search:
+    cache_length: int | None = None  # the KV cache grows
+
     def __init__(
         self,
         model: Decodable,
@@ -132,7 +132,7 @@ class _Search:
         shapes = (
             tf.TensorShape([]),
             tf.nest.map_structure(loop_shape, sentences),
-            _Beams(any_ids, any_scores, any_live, *tf.nest.map_structure(loop_shape, beams[3:])),
+            Beams(any_ids, any_scores, any_live, *tf.nest.map_structure(loop_shape, beams[3:])),
             Results(any_ids, any_scores),
         )
         return tf.while_loop(
@@ -143,12 +143,12 @@ class _Search:
             parallel_iterations=1,
         )[-1]
 
-    def start(self, source: tf.Tensor, margin: tf.Tensor) -> tuple[_Sentences, _Beams]:
+    def start(self, source: tf.Tensor, margin: tf.Tensor) -> tuple[Sentences, Beams]:
         rows, limits = self.rows, gather(self.limits, self.rows[:, None])
         wider = tf.cast(limits.beam_sizes, tf.float32) / SearchOptions.beam_size
         stronger = limits.length_penalties / SearchOptions.length_penalty
-        memory, cache = self.model.prefill(tf.gather(source, rows))
-        sentences = _Sentences(
+        memory, cache = self.model.prefill(tf.gather(source, rows), self.cache_length)
+        sentences = Sentences(
             rows=rows,
             unused_beams=minus_infinity(tf.range(self.widest) >= limits.beam_sizes),
             limits=limits,
@@ -157,7 +157,7 @@ class _Search:
         )
         # All beams start equal, so the first step needs only one.
         each = tf.range(tf.size(rows))
-        return sentences, _Beams(
+        return sentences, Beams(
             ids=tf.fill([tf.size(rows), 1, 1], self.model.start_id),
             log_probs=tf.zeros([tf.size(rows), 1]),
             live=Live(each, each[:, None]),
@@ -167,19 +167,22 @@ class _Search:
         )
 
     def step(
-        self, position: tf.Tensor, sentences: _Sentences, beams: _Beams, results: Results
-    ) -> tuple[tf.Tensor, _Sentences, _Beams, Results]:
+        self, position: tf.Tensor, sentences: Sentences, beams: Beams, results: Results
+    ) -> tuple[tf.Tensor, Sentences, Beams, Results]:
         following, beams = self.score(position, sentences, beams)  # (N, V)
         vocabulary = tf.range(tf.shape(following)[1]) if self.scored is None else self.scored.ids
         room = sentences.limits.caps - position
         step = Hypotheses(sentences.rows, beams.ids, beams.log_probs, room, vocabulary)
         following = self.constrain(position, step, beams, following)
+        length = position + 1
         beams, parents, token_ids = self.choose(step, sentences, beams, following)
-        return position + 1, *self.retire(step, sentences, beams, parents, token_ids, results)
+        ended = (token_ids == self.model.end_id) | (room <= 1)
+        log_probs, results = self.retire(length, sentences, beams, ended, results)
+        return length, *self.go_on(sentences, beams._replace(log_probs=log_probs), parents), results
 
     def score(
-        self, position: tf.Tensor, sentences: _Sentences, beams: _Beams
-    ) -> tuple[tf.Tensor, _Beams]:
+        self, position: tf.Tensor, sentences: Sentences, beams: Beams
+    ) -> tuple[tf.Tensor, Beams]:
         """The log-probability of every id after every live hypothesis."""
         weights = self.scored.output_weights if self.scored else ()
         last = tf.gather(tf.reshape(beams.ids[:, :, -1], [-1, 1]), beams.live.beams)
@@ -189,7 +192,7 @@ class _Search:
         return tf.nn.log_softmax(tf.cast(logits, tf.float32)), beams._replace(model_state=state)
 
     def constrain(
-        self, position: tf.Tensor, step: Hypotheses, beams: _Beams, following: tf.Tensor
+        self, position: tf.Tensor, step: Hypotheses, beams: Beams, following: tf.Tensor
     ) -> tf.Tensor:
         special = self.special
         if special is None:
@@ -210,8 +213,8 @@ class _Search:
         return following + tf.cond(shared, lambda: tf.reshape(total, [1, -1]), for_each_hypothesis)
 
     def choose(
-        self, step: Hypotheses, sentences: _Sentences, beams: _Beams, following: tf.Tensor
-    ) -> tuple[_Beams, tf.Tensor, tf.Tensor]:
+        self, step: Hypotheses, sentences: Sentences, beams: Beams, following: tf.Tensor
+    ) -> tuple[Beams, tf.Tensor, tf.Tensor]:
         """The extended hypotheses, with their parents and last ids, each `(A, K)`."""
         choice, chooser_state = self.chooser.choose(
             step, beams.chooser_state, Following(following, beams.live.rows), self.widest
@@ -223,7 +226,7 @@ class _Search:
         behind = log_probs < tf.reduce_max(log_probs, 1, keepdims=True) - sentences.margins
         # The model's state is large, so `retire` copies it, and only once.
         beams = beams._replace(
-            ids=tf.concat([earlier, token_ids[..., None]], 2),
+            ids=self.extended(earlier, token_ids),
             log_probs=log_probs + minus_infinity(behind),
             processor_states=[
                 processor.advance(gather(state, parents), last)
@@ -233,29 +236,36 @@ class _Search:
         )
         return beams, choice.parents, token_ids
 
+    def extended(self, ids: tf.Tensor, token_ids: tf.Tensor) -> tf.Tensor:
+        return tf.concat([ids, token_ids[..., None]], 2)
+
     def retire(
         self,
-        step: Hypotheses,
-        sentences: _Sentences,
-        beams: _Beams,
-        parents: tf.Tensor,
-        token_ids: tf.Tensor,
+        length: tf.Tensor,
+        sentences: Sentences,
+        beams: Beams,
+        ended: tf.Tensor,
         results: Results,
-    ) -> tuple[_Sentences, _Beams, Results]:
-        """Hypotheses that ended become results, and sentences that are settled leave."""
-        ended = (token_ids == self.model.end_id) | (step.room <= 1)
+    ) -> tuple[tf.Tensor, Results]:
+        """Hypotheses that ended become results. Gives the log-probabilities of those with hope."""
         results, log_probs = tf.cond(
             tf.reduce_any(ended),
-            functools.partial(self.record, sentences, beams, ended, results),
+            functools.partial(self.record, length, sentences, beams, ended, results),
             lambda: (results, beams.log_probs),
         )
         # Log-probabilities only fall, so no hypothesis scores better than it would at its longest.
         limits = sentences.limits
-        longest = tf.minimum(limits.caps, tf.maximum(limits.horizons, 2 * tf.shape(step.ids)[2]))
-        best_possible = log_probs / _penalty(longest, limits.length_penalties)
-        hopeful = best_possible > tf.gather(results.scores[:, -1:], step.rows)
-        log_probs, going = log_probs + minus_infinity(~hopeful), tf.reduce_any(hopeful, 1)
-        by_sentence = sentences, beams.ids, log_probs, parents
+        longest = tf.minimum(limits.caps, tf.maximum(limits.horizons, 2 * length))
+        best_possible = log_probs / length_penalty(longest, limits.length_penalties)
+        hopeful = best_possible > tf.gather(results.scores[:, -1:], sentences.rows)
+        return log_probs + minus_infinity(~hopeful), results
+
+    def go_on(
+        self, sentences: Sentences, beams: Beams, parents: tf.Tensor
+    ) -> tuple[Sentences, Beams]:
+        """Sentences that are settled leave, and each hypothesis takes its parent's state."""
+        going = tf.reduce_any(beams.log_probs > -math.inf, 1)
+        by_sentence = sentences, beams.ids, beams.log_probs, parents
         by_hypothesis = beams.processor_states, beams.chooser_state
 
         def without_settled() -> tuple[Any, Any]:
@@ -272,25 +282,31 @@ class _Search:
         sources = tf.gather(tf.reshape(sources, [-1]), live.beams)
         sources = tf.gather(tf.reshape(beams.live.rows, [-1]), sources)
         model_state = gather(beams.model_state, sources)
-        return remaining, _Beams(ids, log_probs, live, model_state, *states), results
+        return remaining, Beams(ids, log_probs, live, model_state, *states)
 
     def record(
-        self, sentences: _Sentences, beams: _Beams, ended: tf.Tensor, results: Results
+        self,
+        length: tf.Tensor,
+        sentences: Sentences,
+        beams: Beams,
+        ended: tf.Tensor,
+        results: Results,
     ) -> tuple[Results, tf.Tensor]:
         """The best of each sentence's results and ended hypotheses; and the beams without those."""
-        rows, length = sentences.rows, tf.shape(beams.ids)[2] - 1
-        old, penalties = gather(results, rows), _penalty(length, sentences.limits.length_penalties)
+        old = gather(results, sentences.rows)
+        penalties = length_penalty(length, sentences.limits.length_penalties)
         new_scores = beams.log_probs / penalties + minus_infinity(~ended)
-        padding = [[0, 0], [0, 0], [0, tf.shape(old.ids)[2] - length]]
+        padding = [[0, 0], [0, 0], [0, tf.shape(old.ids)[2] + 1 - tf.shape(beams.ids)[2]]]
         new_ids = tf.pad(beams.ids[:, :, 1:], padding, constant_values=self.model.pad_id)
         scores = tf.concat([old.scores, new_scores], 1)
         scores, best = tf.math.top_k(scores, tf.shape(old.scores)[1])
         ids = tf.gather(tf.concat([old.ids, new_ids], 1), best, batch_dims=1)
-        results = Results(
-            tf.tensor_scatter_nd_update(results.ids, rows[:, None], ids),
-            tf.tensor_scatter_nd_update(results.scores, rows[:, None], scores),
-        )
+        results = self.stored(results, sentences.rows, Results(ids, scores))
         return results, beams.log_probs + minus_infinity(ended)
+
+    def stored(self, results: Results, rows: tf.Tensor, new: Results) -> Results:
+        update = tf.tensor_scatter_nd_update
+        return tf.nest.map_structure(lambda x, y: update(x, rows[:, None], y), results, new)
 
 
 def _live(filled: tf.Tensor) -> Live:
@@ -300,7 +316,7 @@ def _live(filled: tf.Tensor) -> Live:
     return Live(beams, tf.reshape(rows, tf.shape(filled)))
 
 
-def _penalty(length: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
+def length_penalty(length: tf.Tensor, alpha: tf.Tensor) -> tf.Tensor:
     """The length penalty of Wu et al. (2016), which the paper uses."""
     return ((5 + tf.cast(length, tf.float32)) / 6) ** alpha
 

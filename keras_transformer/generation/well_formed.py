@@ -86,6 +86,25 @@ class WellFormed:
         return tf.cast(tf.gather(self._kinds, tf.minimum(ids, self._kinds.shape[0] - 1)), tf.int32)
 
 
+class Spellable:
+    """The part of that which needs no state: every id spells something, or ends the text."""
+
+    def __init__(self, tokenizer: Tokenizer, size: int) -> None:
+        pieces = tokenizer.piece_bytes()
+        allowed = [*(i for i, piece in enumerate(pieces) if piece), *tokenizer.end_ids]
+        self._ruled_out = np.full((1, 1, size), -np.inf, "float32")
+        self._ruled_out[..., allowed] = 0
+
+    def initial_state(self, rows: tf.Tensor) -> Nest:
+        return ()
+
+    def rule_out(self, step: Hypotheses, state: Nest) -> tf.Tensor:
+        return tf.constant(self._ruled_out)
+
+    def advance(self, state: Nest, token_ids: tf.Tensor) -> Nest:
+        return ()
+
+
 def _states_after(piece: bytes) -> tuple[int, ...]:
     """From each state. A piece that spells nothing breaks the text."""
     if piece.isascii():

@@ -8,6 +8,7 @@ import inspect
 import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any, TypeVar, cast
 
@@ -99,8 +100,13 @@ def without_autograph(called: Value) -> Value:
     return called
 
 
+CONVERTING: ContextVar[str | None] = ContextVar("converting", default=None)  # in our own `export`
+
+
 def converter() -> str | None:
-    """The format, "onnx" or "litert", that `model.export` is tracing for. It tells no layer."""
+    """The format, "onnx" or "litert", that is being traced for. `model.export` tells no layer."""
+    if format := CONVERTING.get():
+        return format
     callers = {frame.f_code.co_name for frame in _keras_callers()}
     return next((name for name in ("onnx", "litert") if f"export_{name}" in callers), None)
 

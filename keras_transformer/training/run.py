@@ -38,7 +38,7 @@ from keras_transformer.training.records import Records
 from keras_transformer.training.sampled_softmax import SoftmaxSampler
 from keras_transformer.training.trainer import Trainer
 from keras_transformer.training.validation import Validation
-from keras_transformer.translation.loading import load_run
+from keras_transformer.translation.loading import load_decoder
 
 
 def train(
@@ -109,7 +109,7 @@ def train(
 
 
 def _load_parent(folder: RunFolder) -> Run:
-    parent = load_run(folder.path)
+    parent = load_decoder(folder.path)
     if type(parent.model) not in MODELS.values():
         raise InputError(
             f"{folder.path} holds a {type(parent.model).__name__}, and `train` fine-tunes only a "

@@ -146,6 +146,14 @@ def load_run(path: Path) -> runs.Run:
     return contents.read_run(require(path))
 
 
+def load_decoder(path: Path) -> runs.Run:
+    """As `load_run`, for a command that needs a model which writes text."""
+    if load_head(path):
+        kind = contents.read_description(require(path)).kind
+        raise InputError(f"{path} holds a {kind}, but this needs a model that writes text.")
+    return load_run(path)
+
+
 def load_head(path: Path) -> contents.Head | None:
     """What the export of a classifier, a tagger or a sentence encoder was told of its model."""
     is_run = runs.RunFolder(path).is_run

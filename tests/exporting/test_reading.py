@@ -89,7 +89,7 @@ def of_the_second(x):
     [
         (lambda: pooled(Dense(3)), {}, tf.nn.softmax),
         (lambda: pooled(Dense(3, "softmax"), length=12), {}, np.array),
-        (lambda: pooled(Dense(3, "sigmoid"), mask_zero=False), {}, np.array),
+        (lambda: pooled(Dense(3, "sigmoid"), mask_zero=False), {"max_length": 12}, np.array),
         (lambda: pooled(Dense(3)), {"multi_label": True}, tf.sigmoid),
         (lambda: with_binary_loss(pooled(Dense(3))), {}, tf.sigmoid),
         (lambda: pooled(Dense(1, "sigmoid")), {"labels": ["no", "yes"]}, of_the_second),
@@ -100,7 +100,7 @@ def of_the_second(x):
 def test_a_users_classifier_gives_each_text_what_it_gives_it_alone(bert, make, head, expected):
     model, texts = make(), TEXTS[:4]
     task = Classifying(model, bert, Head(**{"task": "classify", "labels": CLASSES} | head))
-    width = model.inputs[0].shape[1]
+    width = model.inputs[0].shape[1] or head.get("max_length")
     alone = [np.pad(x, (0, (width or len(x)) - len(x)))[None] for x in bert.encode(texts)]
     outputs = np.concatenate(list(map(model, alone)))
     close(ask(task, texts)["probabilities"], expected(outputs), 1e-5)
@@ -110,9 +110,19 @@ def test_a_model_that_takes_strings_is_exported_and_a_text_with_no_word_gets_an_
     (words := keras.layers.TextVectorization()).adapt(["a dog in york"])
     text, tokenizer = keras.Input((), dtype="string"), Tokenizer.from_keras(words)
     model = keras.Model(text, pooled(Dense(3, "softmax"), size=6)(words(text)))
-    task = Classifying(from_ids(model), tokenizer, Head(task="classify", labels=CLASSES))
+    task = Classifying(from_ids(model, tokenizer), tokenizer, Head(task="classify", labels=CLASSES))
     found = ask(task, ["A dog!", "", "?"])["probabilities"]
     close(found, model(tf.constant(["A dog!", "unknown", "unknown"])), 1e-5)
+    other = keras.layers.TextVectorization(vocabulary=words.get_vocabulary()[:1:-1])
+    with pytest.raises(InputError, match="gives other ids"):
+        from_ids(model, Tokenizer.from_keras(other))
+
+
+@pytest.mark.parametrize("length", [9, None])
+def test_a_time_distributed_softmax_gives_probabilities(bert, length):
+    ids, head = keras.Input((length,), dtype="int32"), Dense(5, "softmax")
+    model = keras.Sequential([ids, Embedding(17, 4), keras.layers.TimeDistributed(head)])
+    assert Tagging(model, bert, Head(task="tag", labels=TAGS)).head.from_logits is False
 
 
 def test_a_tagger_follows_each_words_first_piece_and_merges_tags(bert, tmp_path):
@@ -165,12 +175,17 @@ def test_a_word_takes_its_tag_from_the_window_that_it_is_deepest_in(bert):
         (lambda: pooled(Dense(3)), {"task": "tag"}, "outputs for each id"),
         (lambda: pooled(Dense(3)), {"task": "embed"}, "`labels` needs"),
         (lambda: pooled(Dense(3), size=9), {}, "tokenizer that it was trained with"),
-        (lambda: pooled(Dense(3, "hard_sigmoid")), {}, "may be logits or probabilities"),
+        (lambda: pooled(Dense(3, "hard_sigmoid")), {}, "are logits or probabilities"),
+        (lambda: pooled(Dense(3), mask_zero=False), {}, "how far a text is padded"),
         (lambda: pooled(Dense(3, "softmax")), {"multi_label": True}, "has a softmax"),
         (lambda: pooled(Dense(3, "softmax")), {"from_logits": True}, "gives probabilities"),
         (lambda: pooled(Dense(3), length=9), {"max_length": 10}, "from 5 to 9"),
         (lambda: encoder("embed"), {}, "own task is 'embed'"),
-        (lambda: encoder("classify", labels=CLASSES), {"max_length": 13}, "reads fewer"),
+        (
+            lambda: encoder("classify", labels=CLASSES),
+            {"max_length": 13},
+            "reads fewer.*only 12 are learned",
+        ),
     ],
 )
 def test_what_would_answer_wrongly_is_refused(bert, tmp_path, make, options, message):

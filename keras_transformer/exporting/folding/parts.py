@@ -12,7 +12,7 @@ from keras_transformer.layers import MultiHeadAttention, PositionalEncoding
 from keras_transformer.layers.context import Context
 from keras_transformer.layers.normalization import TokenNorm
 from keras_transformer.layers.stacks import Stack
-from keras_transformer.support.internals import with_parts
+from keras_transformer.support.internals import converter, with_parts
 
 Function = Callable[[tf.Tensor], tf.Tensor]
 
@@ -43,7 +43,7 @@ def _block(block: Any, kernels: Kernels, level: bool, relative_bias: Any) -> Any
 
     def residual(name: str, own: Any) -> Any:
         if level:
-            return with_parts(own, norm=lambda x: x / tf.math.reduce_euclidean_norm(x, 1, True))
+            return with_parts(own, norm=_to_unit_length)
         return with_parts(own, norm=_norm(own.norm, *kernels.get(f"{name}_norm", ())))
 
     own, network = block.self_attention, block.feed_forward
@@ -105,6 +105,12 @@ def _product(weights: list[Any], width: int) -> Function:
         return tf.nn.bias_add(y, *bias) if bias else y
 
     return product
+
+
+def _to_unit_length(x: tf.Tensor) -> tf.Tensor:
+    if converter():  # which lacks the op
+        return x * tf.math.rsqrt(tf.reduce_sum(x * x, 1, keepdims=True))
+    return x / tf.math.reduce_euclidean_norm(x, 1, True)
 
 
 def _norm(norm: TokenNorm, gamma: tf.Tensor | None = None, *beta: tf.Tensor) -> Function:

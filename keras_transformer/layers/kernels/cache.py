@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from keras import ops
 
 from keras_transformer.layers.masks import Pattern, Tokens, all_of, as_mask, count_from
+from keras_transformer.support import internals
 from keras_transformer.support.common import Tensor
 from keras_transformer.support.refusals import checked
 
@@ -65,7 +66,7 @@ class FixedCache(NamedTuple):
     mask: Tensor  # (B, places): 1 where a real token has been written
 
     def extend(self, keys: Tensor, values: Tensor, step: Step, window: int | None) -> "Extended":
-        rows, heads, num_new, _ = ops.shape(keys)
+        rows, _, num_new, _ = ops.shape(keys)
         length = ops.shape(self.keys)[2] - 1
         positions = ops.broadcast_to(count_from(step.position, num_new), (rows, num_new))
         room = f"{length} positions" if isinstance(length, int) else "fewer positions"
@@ -74,15 +75,8 @@ class FixedCache(NamedTuple):
         real = all_of(positions >= 0, step.mask)
         places = ops.where(real, ops.minimum(positions, length), length)
 
-        # `ops.slice_update` would be simpler, but is an op that TF Serving cannot run.
-        row, head = ops.arange(rows, dtype="int32"), ops.arange(heads, dtype="int32")
-        in_mask = _indices(row[:, None], places)
-        in_heads = _indices(row[:, None, None], head[:, None], places[:, None])
-        cache = FixedCache(
-            ops.scatter_update(self.keys, in_heads, ops.reshape(keys, (-1, keys.shape[3]))),
-            ops.scatter_update(self.values, in_heads, ops.reshape(values, (-1, values.shape[3]))),
-            ops.scatter_update(self.mask, in_mask, ops.cast(ops.ravel(real), "int32")),
-        )
+        write = _added if internals.converter() else _scattered
+        cache = write(self, keys, values, real, places)
         pattern = Pattern(Tokens(real), Tokens(cache.mask > 0), True, window, step.position)
         return Extended(cache, cache.keys, cache.values, pattern)
 
@@ -109,6 +103,35 @@ def is_fixed(cache: Any) -> bool:
     """Whether a layer's cache, or a stack's, keeps its shape."""
     parts = cache if isinstance(cache, list | tuple) else ()
     return isinstance(cache, FixedCache) or any(map(is_fixed, parts))
+
+
+def _scattered(
+    cache: FixedCache, keys: Tensor, values: Tensor, real: Tensor, places: Tensor
+) -> FixedCache:
+    """`ops.slice_update` would be simpler, but is an op that TF Serving cannot run."""
+    row, head = (ops.arange(size, dtype="int32") for size in ops.shape(keys)[:2])
+    in_mask = _indices(row[:, None], places)
+    in_heads = _indices(row[:, None, None], head[:, None], places[:, None])
+    return FixedCache(
+        ops.scatter_update(cache.keys, in_heads, ops.reshape(keys, (-1, keys.shape[3]))),
+        ops.scatter_update(cache.values, in_heads, ops.reshape(values, (-1, values.shape[3]))),
+        ops.scatter_update(cache.mask, in_mask, ops.cast(ops.ravel(real), "int32")),
+    )
+
+
+def _added(
+    cache: FixedCache, keys: Tensor, values: Tensor, real: Tensor, places: Tensor
+) -> FixedCache:
+    """The same for LiteRT, whose scatter is slow. A place holds zeros until it is written."""
+    every = ops.arange(ops.shape(cache.mask)[1], dtype="int32")
+    chosen = ops.equal(every[:, None], places[:, None]) & real[:, None]  # (B, places, T)
+    spread = ops.cast(chosen, keys.dtype)[:, None]
+    product = ops.multiply if keys.shape[2] == 1 else ops.matmul
+    return FixedCache(
+        cache.keys + product(spread, keys),
+        cache.values + product(spread, values),
+        cache.mask + ops.sum(ops.cast(chosen, "int32"), axis=2),
+    )
 
 
 def _indices(*axes: Tensor) -> Tensor:
