@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from keras import ops
 
+from keras_transformer.support import backends
 from keras_transformer.support.common import Tensor
 from keras_transformer.support.hashing import mix
 
@@ -39,7 +40,7 @@ def draw(logits: Tensor, sampling: Sampling, step: Tensor) -> Tensor:
         return ops.where(hot, scores + noise, logits)
 
     # With Gumbel noise added, the largest score is a draw from the softmax.
-    return ops.cast(ops.argmax(ops.cond(ops.any(hot), perturbed, lambda: logits), axis=1), "int32")
+    return backends.argmax(ops.cond(ops.any(hot), perturbed, lambda: logits))
 
 
 def _keep_likeliest(scores: Tensor, sampling: Sampling) -> Tensor:

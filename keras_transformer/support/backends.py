@@ -65,6 +65,15 @@ def matmul_transposed(a: Tensor, b: Tensor) -> Tensor:
     return tf.matmul(a, b, transpose_b=True)
 
 
+def argmax(x: Tensor) -> Tensor:
+    """Of each row, as int32. To tell -0 from 0, Keras adds passes and ops that LiteRT lacks."""
+    if name() != "tensorflow":
+        return ops.cast(ops.argmax(x, axis=1), "int32")
+    import tensorflow as tf
+
+    return tf.argmax(x, 1, tf.int32)
+
+
 def has_fused_adam(gradient: Any) -> bool:
     """A compiler fuses Adam's ops itself, and a sparse gradient has an update of its own."""
     if not is_plain_tensorflow():

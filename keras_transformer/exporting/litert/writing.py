@@ -82,10 +82,10 @@ def _converted(graph: graphs.Graph, model: Any) -> bytes:
 def _refusal(report: str, model: Any) -> str:
     """The converter names each op that it lacks, after the layers that it stands in."""
     names = {layer.name for layer in internals.all_layers_in(model)}
-    if found := re.search(r'"(\w+):", "([^"@]*)@[^\n]*error: \'tf\.\1\' op', report):
+    if found := re.search(r'error: loc\((?:callsite\()*fused\["(\w+):", "([^"@]*)', report):
         scopes = (re.sub(r"_\d+$", "", x) if x not in names else x for x in found[2].split("/"))
         part = "/".join(name for name in scopes if name in names) or model.name
-        return f"`{part}` cannot be converted, since LiteRT lacks its op {found[1]}."
+        return f"`{part}` cannot be converted, since LiteRT cannot run its op {found[1]}."
     return f"`{model.name}` cannot be converted to LiteRT: {report.strip()[:500]}"
 
 
