@@ -1,7 +1,7 @@
 """The beam search for one sentence, in shapes that never change, as a converter needs them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -70,6 +70,16 @@ class FixedSearch(Search):
             (tf.constant(0), (beams.ids, beams.log_probs, beams.model_state), nothing),
         )
         return results.ids[0, 0], results.scores[0, 0], ~is_going(*last)
+
+    @staticmethod
+    def log_softmax(logits: tf.Tensor) -> tf.Tensor:
+        """LiteRT has a fast softmax, and a slow `log_softmax` that it would put in for `log`'s."""
+        most, share = (tf.reduce_max(x, 1, True) for x in (logits, tf.nn.softmax(logits)))
+        return logits + (tf.math.log(share) - most)
+
+    @staticmethod
+    def if_any(_: tf.Tensor, record: Callable[[], Any], skip: Callable[[], Any]) -> Any:
+        return record()  # a branch costs LiteRT more than recording nothing does
 
     def extended(self, ids: tf.Tensor, token_ids: tf.Tensor) -> tf.Tensor:
         return super().extended(ids[:, :, 1:], token_ids)

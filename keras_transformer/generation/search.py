@@ -105,6 +105,7 @@ def default_length_cap(model: Decodable, source_ids: tf.Tensor) -> tf.Tensor:
 
 class Search:
     cache_length: int | None = None  # the KV cache grows
+    log_softmax, if_any = staticmethod(tf.nn.log_softmax), staticmethod(tf.cond)
 
     def __init__(
         self,
@@ -189,7 +190,7 @@ class Search:
         logits, state = self.model.step(
             last, position, sentences.memory, beams.model_state, weights, beams.live
         )
-        return tf.nn.log_softmax(tf.cast(logits, tf.float32)), beams._replace(model_state=state)
+        return self.log_softmax(tf.cast(logits, tf.float32)), beams._replace(model_state=state)
 
     def constrain(
         self, position: tf.Tensor, step: Hypotheses, beams: Beams, following: tf.Tensor
@@ -248,7 +249,7 @@ class Search:
         results: Results,
     ) -> tuple[tf.Tensor, Results]:
         """Hypotheses that ended become results. Gives the log-probabilities of those with hope."""
-        results, log_probs = tf.cond(
+        results, log_probs = self.if_any(
             tf.reduce_any(ended),
             functools.partial(self.record, length, sentences, beams, ended, results),
             lambda: (results, beams.log_probs),

@@ -143,7 +143,8 @@ class Translating(_Decoding):
         found: Any = tf.zeros([self.cap], tf.int32), tf.constant(0.0), tf.constant(False)
         for size in [*(size for size in _SIZES if size < self.cap), self.cap]:
             search = functools.partial(self._search, ids, length, size)
-            found = tf.cond(~found[2] & (length <= size), search, lambda found=found: found)
+            may_fit = length <= (size if size == self.cap else size - size // 8)
+            found = tf.cond(~found[2] & may_fit, search, lambda found=found: found)
         ids, score, _ = found
         count = tf.reduce_sum(tf.cast((ids != model.pad_id) & (ids != model.start_id), tf.int32))
         return {
