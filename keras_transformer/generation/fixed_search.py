@@ -28,6 +28,8 @@ _EMPTY = -1e30  # LiteRT's arithmetic may turn minus infinity into the lowest fl
 class FixedSearch(Search):
     """The same steps. Empty beams keep their rows, and ids move through a row of `size` places."""
 
+    cache_length: int
+
     def __init__(
         self,
         model: Decodable,

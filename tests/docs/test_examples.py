@@ -8,7 +8,9 @@ import pytest
 from babel.messages import Catalog
 from babel.messages.mofile import write_mo
 
+from keras_transformer import export
 from keras_transformer.data import demo, read_aligned, read_pairs
+from keras_transformer.translation.loading import load_run
 from tests.docs.manual import RELEASED, TODAY
 from tests.helpers import DATA, SHIPPED, needs_data, python
 from tests.server.conftest import serving
@@ -131,3 +133,11 @@ def test_minilm_learns_to_find_names_and_its_saved_model_marks_them(example, tmp
 @each_version(13)
 def test_sentence_vectors_find_the_page_that_a_query_means(example, tmp_path):
     assert [line.split()[-1] for line in example(tmp_path)[-3:]] == ["password", "costs", "item"]
+
+
+@each_version(14)
+def test_a_litert_file_translates_without_tensorflow(example, tmp_path):
+    model, vocabulary = load_run(SHIPPED)
+    export(model, vocabulary.tokenizer, tmp_path, format="litert", max_length=32)
+    code = "import sys\nsys.modules.update(tensorflow=None, keras=None)\n" + example.args[0]
+    assert run(code, tmp_path, "A dog runs on the beach.") == ["Ein Hund rennt am Strand."]

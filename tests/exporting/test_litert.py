@@ -135,7 +135,7 @@ def test_a_part_that_cannot_be_converted_is_named_and_a_wrong_file_is_not_kept(
             keras.Sequential([keras.Input((None,), dtype="int32"), embedding, pooling, head])
         )
 
-    with pytest.raises(InputError, match="my_head` cannot be converted.*Digamma"):
+    with pytest.raises(InputError, match=r"my_head` cannot be converted.*Digamma"):
         opened(model(tf.math.digamma), tokenizer, tmp_path, task="embed")
     convert, other = writing._converted, model("sigmoid")
     monkeypatch.setattr(writing, "_converted", lambda graph, _: convert(_of(graph, other), other))

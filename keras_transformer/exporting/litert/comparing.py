@@ -24,13 +24,11 @@ def compare(graph: graphs.Graph, content: bytes, is_exact: bool) -> None:
     except (RuntimeError, ValueError) as error:
         raise InputError(f"The converted model does not run: {first_line(error)}") from error
     for name, found, expected, scale in pairs:
-        if (
-            not (error := np.abs(found - np.asarray(expected)).max() / scale)
-            <= _TOLERANCES[is_exact]
-        ):
+        gap = np.abs(found - np.asarray(expected)).max() / scale
+        if not gap <= _TOLERANCES[is_exact]:
             advice = "" if is_exact else " Export it without `quantization`."
             raise InputError(
-                f"The LiteRT file's `{name}` is off by {error:.1%} of the model's range.{advice}"
+                f"The LiteRT file's `{name}` is off by {gap:.1%} of the model's range.{advice}"
             )
 
 

@@ -34,8 +34,8 @@ def write(run: Run, task: Task, path: Path, quantization: str | None, cap: int |
     content = _converted(graph, run.model)
     content = in_int8(content) if quantization else content
     compare(graph, content, is_exact=not quantization)
-    about = {"kind": task.kind, "max_length": graph.cap, "task_prefix": source.task_prefix}
-    about["labels"] = task.head and task.head.labels
+    about: dict[str, Any] = {"kind": task.kind, "labels": task.head and task.head.labels}
+    about |= {"max_length": graph.cap, "task_prefix": source.task_prefix}
     with atomic_folder(path) as draft:
         (draft / "model.tflite").write_bytes(content)
         (draft / "model.json").write_text(json.dumps(about, indent=2) + "\n")
