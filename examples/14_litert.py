@@ -14,13 +14,15 @@ from sentencepiece import SentencePieceProcessor
 
 folder = Path(sys.argv[1])
 about = json.loads((folder / "model.json").read_text())
+if about["kind"] != "translator":
+    sys.exit(f"{folder} holds a {about['kind']}, not a translator.")
 source = target = SentencePieceProcessor(model_file=str(folder / "tokenizer.model"))
 if (folder / "target_tokenizer.model").exists():
     target = SentencePieceProcessor(model_file=str(folder / "target_tokenizer.model"))
 translate = Interpreter(str(folder / "model.tflite")).get_signature_runner("serving_default")
 
 for sentence in sys.argv[2:]:
-    ids = source.encode(about["task_prefix"] + sentence, add_eos=True)
+    ids = source.encode(about["task_prefix"] + " ".join(sentence.split()), add_eos=True)
     if len(ids) > about["max_length"]:
         sys.exit(f"A sentence has {len(ids)} ids, but the file takes {about['max_length']}.")
     found = translate(source_ids=np.array([ids], "int32"))

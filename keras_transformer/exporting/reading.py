@@ -108,7 +108,7 @@ class Reading(Task):
         if self._fixed_length:
             missing = [[0, 0], [0, self._fixed_length - tf.shape(ids)[1]]]
             ids = tf.pad(ids, missing, constant_values=self.tokenizer.pad_id)
-            ids = tf.ensure_shape(ids, [None, self._fixed_length])
+            ids = tf.reshape(ids, [-1, self._fixed_length])
         layout = self.model.input if isinstance(self.model, keras.Function) else None
         outputs = self.model(keras.tree.map_structure(lambda _: ids, layout), training=False)
         if len(outputs := keras.tree.flatten(outputs)) != 1:

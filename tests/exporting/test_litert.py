@@ -146,3 +146,21 @@ def test_a_part_that_cannot_be_converted_is_named_and_a_wrong_file_is_not_kept(
 
 def _of(graph, model):
     return graphs.Encoding(type(graph.task)(model, graph.tokenizer, graph.task.head))
+
+
+@pytest.mark.slow
+def test_a_classifier_of_a_fixed_length_takes_shorter_rows(tokenizer, tmp_path):
+    layers = keras.layers.Embedding(tokenizer.vocabulary_size, 4), keras.layers.Flatten()
+    model = keras.Sequential([keras.Input((4,), dtype="int32"), *layers, keras.layers.Dense(5)])
+    file = opened(scramble(model), tokenizer, tmp_path, task="classify", labels=TAGS)
+    found = file["serving_default"](ids=row([5, 3]))["probabilities"]
+    close(found, tf.nn.softmax(model(row([5, 3, 0, 0]))), 1e-5)
+
+
+@pytest.mark.slow
+def test_a_language_model_writes_no_id_that_its_tokenizer_lacks(tokenizer, tmp_path):
+    model = LanguageModel(size := tokenizer.vocabulary_size + 1, **SHAPE, output_bias=True)
+    model.logit_bias.assign(50.0 * (np.arange(size) == size - 1))
+    file = opened(model, tokenizer, tmp_path, max_length=4)
+    assert file["serving_default"](prompt_ids=row([2]))["new_ids"].max() < size - 1
+    assert file["step"](**file["prefill"](prompt_ids=row([2])))["id"] < size - 1

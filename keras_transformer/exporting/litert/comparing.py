@@ -56,7 +56,7 @@ def _trials(graph: Any, signature: Any) -> Any:
         score = chosen.sum() / length_penalty(len(written), SearchOptions.length_penalty)
         yield "score", answer["score"], score, -floor * len(written)
     else:
-        yield "new_ids", chosen, expected.max(axis=1), -floor
+        yield "new_ids", chosen, expected[:, : tokenizer.vocabulary_size].max(axis=1), -floor
 
     state, step = signature("prefill")(**{graph.input_name: ids}), signature("step")
     for id_, own in zip(written[:_STEPS], expected, strict=False):

@@ -18,6 +18,7 @@ from keras_transformer.generation.loop import Sampler, Stops
 from keras_transformer.generation.options import SearchOptions
 from keras_transformer.generation.sampling import Sampling
 from keras_transformer.generation.search import Limits, Scored
+from keras_transformer.generation.steps import minus_infinity
 from keras_transformer.generation.well_formed import Spellable
 from keras_transformer.models.decodable import Decodable
 from keras_transformer.support.common import each_id
@@ -98,7 +99,11 @@ class _Decoding(Graph):
     def sampler(self) -> Sampler:
         greedy = Sampling(*map(tf.constant, ([0.0], [0], [1.0], [0])))
         stops = Stops(tf.constant([self.cap]), tf.constant(self.end_ids or [-1]), self.cap)
-        return Sampler(self.model, stops, greedy)
+        return Sampler(self.model, stops, greedy, own=[lambda _, x: self._without_spare_ids(x)])
+
+    def _without_spare_ids(self, logits: tf.Tensor) -> tf.Tensor:
+        """A model may have more ids than its tokenizer can decode."""
+        return logits + minus_infinity(tf.range(logits.shape[1]) >= self.target.vocabulary_size)
 
     def _prefill(self, ids: tf.Tensor) -> Outputs:
         with self.backbone.running() as weights:
@@ -113,7 +118,7 @@ class _Decoding(Graph):
         id = _refusing(id, (room[0] < 1) | (id[0, 0] < 0) | (id[0, 0] >= self.model.output_size))
         with self.backbone.running() as weights:
             logits, cache = self.model.step(id, position, memory, cache, weights)
-        likeliest = tf.argmax(logits, 1, tf.int32)[:, None]
+        likeliest = tf.argmax(self._without_spare_ids(logits), 1, tf.int32)[:, None]
         found = {"logits": logits, "id": likeliest, "position": position + 1, "room": room - 1}
         return found | _numbered((memory, cache))
 

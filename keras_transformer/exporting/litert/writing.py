@@ -30,12 +30,19 @@ def write(run: Run, task: Task, path: Path, quantization: str | None, cap: int |
     source, target = run.vocabulary.tokenizers
     if source.is_from_keras or target.is_from_keras:
         raise InputError("A TextVectorization has no file to put beside a LiteRT model.")
+    if any(
+        getattr(layer, "quantization_mode", None) for layer in internals.all_layers_in(run.model)
+    ):
+        raise InputError('Export the model before `quantize`, and pass `quantization="int8"`.')
     graph = graphs.Encoding(task) if isinstance(task, Reading) else _decoding(task, run, cap)
     content = _converted(graph, run.model)
     content = in_int8(content) if quantization else content
     compare(graph, content, is_exact=not quantization)
     about: dict[str, Any] = {"kind": task.kind, "labels": task.head and task.head.labels}
     about |= {"max_length": graph.cap, "task_prefix": source.task_prefix}
+    if isinstance(graph, graphs.Continuing):
+        starts = () if graph.model.start_id is None else source.prompt_ids
+        about |= {"start_ids": starts, "end_ids": graph.end_ids}
     with atomic_folder(path) as draft:
         (draft / "model.tflite").write_bytes(content)
         (draft / "model.json").write_text(json.dumps(about, indent=2) + "\n")
