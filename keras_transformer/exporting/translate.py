@@ -43,10 +43,10 @@ from keras_transformer.prose.answers import (
     by_sentences,
 )
 from keras_transformer.prose.handling import Prose
-from keras_transformer.prose.lexer import LONG_TERM, LONGEST_TERM
+from keras_transformer.prose.lexer import LONGEST_TERM, has_long_term
 from keras_transformer.prose.pairs import sentence_pairs, whole_pairs, without_empty_targets
 from keras_transformer.prose.words import as_typed
-from keras_transformer.support.vectors import join_by, matches
+from keras_transformer.support.vectors import join_by
 from keras_transformer.tokenizers.metadata import treatment
 from keras_transformer.tokenizers.tokenizer import Tokenizer
 
@@ -228,7 +228,7 @@ class Translating(Decoding):
         text = no_longer("text", text, MAX_TEXT_BYTES)
         if self.prose:
             message = f"A glossary's term is over the limit of {LONGEST_TERM} characters."
-            text = checked(text, ~matches(text, f".*{LONG_TERM}.*"), message)
+            text = checked(text, ~has_long_term(text), message)
         return self.handle(text, prefix, translate)
 
 

@@ -1,7 +1,8 @@
 """What a text is made of: words, numbers, spaces, tags, and spans that must come back as typed.
 
 The patterns are RE2's, so none can backtrack. None looks far beyond what it matches, either, which
-keeps the time in proportion to the text.
+keeps the time in proportion to the text. A pattern that outgrows RE2's memory runs slowly, and logs
+an error at each match. So Unicode's classes, which are large, are used sparingly.
 """
 
 import enum
@@ -18,6 +19,7 @@ from keras_transformer.support.vectors import (
     matches,
     partners,
     places,
+    previous,
     running_count,
 )
 
@@ -27,8 +29,6 @@ NO_TERM = TERM_START + TERM_END  # comes back as it is, so it can stand for a te
 LONGEST_TERM = 500  # characters, on either side
 _TERM_PART = f"[^{TERM_START}-{TERM_END}]+"
 TERM = f"{TERM_START}({_TERM_PART}){TERM_SEPARATOR}({_TERM_PART}){TERM_END}"
-_LONG_PART = f"[^{TERM_START}-{TERM_END}]{{{LONGEST_TERM}}}{_TERM_PART}"
-LONG_TERM = f"(?:{TERM_START}{_LONG_PART}{TERM_SEPARATOR}|{TERM_SEPARATOR}{_LONG_PART}{TERM_END})"
 
 # Characters of the scripts that put no spaces between words. Python's `re` reads these too.
 IDEOGRAPHS = "\u2e80-\u312f\u3190-\u9fff\uf900-\ufaff\uff61-\uff9f\U00020000-\U0003ffff"
@@ -42,6 +42,8 @@ FULL_STOP = "[。！？｡]+[」』”’）]*"  # ends a sentence with no space
 
 # Letters are what is left when everything else is taken away, so that ideographs can be too.
 LETTER = rf"(?:[^\p{{P}}\p{{S}}\p{{Z}}\p{{C}}0-9{IDEOGRAPHS}]|[\x{{ad}}\x{{200c}}\x{{200d}}])"
+# Roughly the same, for markup and addresses.
+_LETTERS = r"A-Za-zÀ-ÖØ-öø-\x{5f2}\x{620}-\x{6d3}\x{900}-\x{963}\x{966}-\x{1fff}\x{3041}-\x{d7a3}"
 _WORD = rf"{LETTER}+(?:['’]{LETTER}+)*"
 # One token holds all that a number's value depends on, and all the parts of a date or a range.
 _DIGITS = r"(?:\d{1,3}(?: \d{3})+\b|\d+|\B\.\d+)(?:[.,:/'’x×\x{a0}\x{202f}]\d+)*(?:[eE][-+]?\d+)?"
@@ -66,7 +68,7 @@ _PLACEHOLDER = "|".join(
     ]
 )
 _IN_URL = r'[^\p{Z}\x00-\x1f<>"()“”«»\x{3000}-\x{303f}\x{ff00}-\x{ffff}]'
-_PATH = rf"(?:{_IN_URL}|\({_IN_URL}*\))*(?:[\w/=&#%~+*$@}}\pL-]|\({_IN_URL}*\))"
+_PATH = rf"(?:{_IN_URL}|\({_IN_URL}*\))*(?:[\w/=&#%~+*$@}}{_LETTERS}-]|\({_IN_URL}*\))"
 _NAME = r"\w\x{c0}-\x{24f}"
 _IN_NAME, _ALPHANUMERIC = rf"[{_NAME}./\\+-]", r"[A-Za-z\d\x{c0}-\x{24f}]"
 # What marks a run of characters as a path, a file, a host, a version or an identifier.
@@ -93,7 +95,7 @@ _ATTRIBUTE = r"""(?:\s+[^\s<>="'/]+(?:\s*=\s*(?:"[^"{0}]*"|'[^'{0}]*'|[^\s<>"']+
 # Only a few values may hold a "<", or a tag that never ends could run on over all the others.
 _PLAIN_ATTRIBUTES = _ATTRIBUTE.format("<") + "*"
 _ATTRIBUTES = rf"(?:{_PLAIN_ATTRIBUTES}{_ATTRIBUTE.format('')}){{0,4}}{_PLAIN_ATTRIBUTES}\s*"
-_TAG = rf"</?(?:[\pL_][\pL\w:.-]*{_ATTRIBUTES}|\d+)/?>"
+_TAG = rf"</?(?:[{_LETTERS}_][{_LETTERS}\w:.-]*{_ATTRIBUTES}|\d+)/?>"
 _COMMENT = r"<!--(?:[^<]|<[^!])*?-->|<!\[CDATA\[(?:[^<]|<[^!])*?\]\]>|<[!?][A-Za-z][^<>]*>"
 _BLOCKS = (
     "address|article|aside|blockquote|body|br|caption|dd|details|div|dl|dt|entry|fieldset|"
@@ -118,7 +120,7 @@ _LINK_NAME = r"\[[\w .-]{0,60}\]"
 _LINK_END = rf"\](?:\((?:[^()\n]|\([^()\n]*\))*\)|{_LINK_NAME})"  # in Markdown
 _FOOTNOTE = (
     rf"\[(?:\d+|[a-z]){_LINK_END}|\[\^?\d{{1,3}}(?:[,–-] ?\d{{1,3}})*\]"
-    r"|\[(?:[a-z ]|citation needed)\]\B|[¹²³⁰⁴-⁹†‡]+|(?i:<sup>[^<\pL]{1,12}</sup>)"
+    rf"|\[(?:[a-z ]|citation needed)\]\B|[¹²³⁰⁴-⁹†‡]+|(?i:<sup>)[^<{_LETTERS}]+(?i:</sup>)"
 )
 _INFO = r"(?:[\w{][^`\n]*| [\w+#-]*)?\r?\n"  # a fence's first line
 _FENCE = rf"````+{_INFO}.*?(?:````+|\z)|```{_INFO}.*?(?:\n[ \t>]*```+|\z)|~~~{_INFO}.*?\n *~~~"
@@ -247,6 +249,14 @@ def pin_arguments(tokens: Tokens, groups: tf.Tensor) -> Tokens:
 
 def is_kind(kinds: tf.Tensor, *wanted: Kind) -> tf.Tensor:
     return tf.gather([kind in wanted for kind in Kind], kinds)
+
+
+def has_long_term(texts: tf.Tensor) -> tf.Tensor:
+    """Whether a side of any glossary term in them is over the limit."""
+    parts, _ = cut_after(texts, f"[{TERM_START}-{TERM_END}]")
+    is_side = matches(previous(parts, ""), f".*[{TERM_START}{TERM_SEPARATOR}]")
+    is_side &= matches(parts, f".*[{TERM_SEPARATOR}{TERM_END}]")
+    return tf.reduce_any(is_side & (tf.strings.length(parts, unit="UTF8_CHAR") > LONGEST_TERM + 1))
 
 
 def term_source(tokens: tf.Tensor) -> tf.Tensor:

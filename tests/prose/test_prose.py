@@ -4,11 +4,12 @@ from collections import Counter
 from xml.etree import ElementTree
 
 import pytest
+import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from keras_transformer.prose.clauses import MAX_CHARACTERS
-from keras_transformer.prose.lexer import TERM_END, TERM_SEPARATOR, TERM_START
+from keras_transformer.prose.lexer import TERM_END, TERM_SEPARATOR, TERM_START, lex
 from keras_transformer.translation.plans import lay_out
 from tests.prose.fake import LENGTHS, Fake, backwards, bracketed
 
@@ -387,3 +388,9 @@ def test_any_text_keeps_its_line_breaks_and_its_plain_letters(translate, text):
     (layout,) = lay_out([text])
     assert result.count("\n") == "".join(layout.gaps + layout.sentences).count("\n")
     assert not Counter(re.findall("[ab]", text)) - Counter(result)
+
+
+def test_no_pattern_outgrows_re2s_memory(capfd):
+    texts = [f"See <b>{n} €</b> at www.x.de/ü{n}, или 世界.<sup>{n}</sup> 🐕" for n in range(200)]
+    assert lex(tf.constant(texts)).typed.numpy()[:3].tolist() == [b"See", b" ", b"<b>"]
+    assert "DFA" not in capfd.readouterr().err
