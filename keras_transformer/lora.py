@@ -64,11 +64,8 @@ def load_lora(model: keras.Model, path: str | os.PathLike[str]) -> None:
     if misfits := [name for name, value in stored.items() if shapes.get(name) != value.shape]:
         raise InputError(f"{path} is for another model: this one has no such {misfits[0]}.")
 
-    if (
-        labels
-        and (own := getattr(model, "labels", None))
-        and list(map(str, own)) != list(map(str, labels))
-    ):
+    own = getattr(model, "labels", None)
+    if labels and own and list(map(str, own)) != list(map(str, labels)):
         raise InputError(f"{path} is for the labels {labels!r:.200}, not for {own!r:.200}.")
 
     for projection in projections.values():

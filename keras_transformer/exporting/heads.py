@@ -34,10 +34,8 @@ def with_scale(model: keras.Model, head: Head, last_op: str, outputs: np.ndarray
         raise InputError(f'The task "{head.task}" needs `labels`, the names of the outputs.')
     if (count := outputs.shape[-1]) != len(head.labels) and (count, len(head.labels)) != (1, 2):
         raise InputError(f"The model has {count} outputs, but there are {len(head.labels)} labels.")
-    is_squashed, are_shares = (
-        last_op in ("Softmax", "Sigmoid"),
-        0 <= outputs.min() <= outputs.max() <= 1,
-    )
+    is_squashed = last_op in ("Softmax", "Sigmoid")
+    are_shares = 0 <= outputs.min() <= outputs.max() <= 1
     from_logits = head.from_logits
     if from_logits is None:
         if are_shares and not is_squashed and last_op not in _PRODUCTS:

@@ -195,10 +195,8 @@ def from_ids(model: keras.Model, tokenizer: Tokenizer) -> keras.Model:
     if len(readers) != 1 or not isinstance(readers[0], Tokenizer | keras.layers.TextVectorization):
         raise InputError("This model takes strings. Export the part of it that takes ids.")
     own = readers[0] if isinstance(readers[0], Tokenizer) else Tokenizer.from_keras(readers[0])
-    if (own.piece_names(), own.encode(_SAMPLE)) != (
-        tokenizer.piece_names(),
-        tokenizer.encode(_SAMPLE),
-    ):
+    ours, theirs = ((x.piece_names(), x.encode(_SAMPLE)) for x in (own, tokenizer))
+    if ours != theirs:
         raise InputError(
             f"The model's own `{readers[0].name}` gives other ids than this tokenizer."
         )

@@ -74,9 +74,8 @@ class Tagging(Reading):
         window = tf.maximum(words.piece - overlap // 2, 0) // step
         window = tf.minimum(window, tf.gather(counts, words.row) - 1)
         column = words.piece - window * step + len(self.template.before)
-        cells = (
-            tf.gather(tf.cumsum(counts, exclusive=True), words.row) + window
-        ) * longest + column
+        window += tf.gather(tf.cumsum(counts, exclusive=True), words.row)
+        cells = window * longest + column
         tags, scores = (tf.gather(tf.reshape(x, [-1]), cells) for x in (tags, scores))
         return tags, finite(scores)
 
