@@ -88,8 +88,8 @@ def test_the_snippets_run(page, readers_folder):
 
 @pytest.mark.parametrize("name", PAGES)
 def test_the_links_lead_somewhere(name):
-    page = ROOT / name
-    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", TODAY[name]):
+    page, prose = ROOT / name, re.sub(r"(?s)```.*?```", "", TODAY[name])
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists(), path
         if anchor:
