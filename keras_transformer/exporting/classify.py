@@ -4,7 +4,7 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.exporting.contents import Head
-from keras_transformer.exporting.guards import checked, finite
+from keras_transformer.exporting.guards import checked
 from keras_transformer.exporting.heads import probabilities
 from keras_transformer.exporting.reading import Outputs, Reading
 from keras_transformer.exporting.signatures import traced
@@ -33,8 +33,7 @@ class Classifying(Reading):
         return dict(self._answer(ids), truncated=truncated)
 
     def _classify(self, ids: tf.RaggedTensor) -> Outputs:
-        outputs = tf.ensure_shape(self.run(ids, tf.zeros([0, self.width])), [None, self.width])
-        shares = probabilities(finite(outputs), self.head)
+        shares = probabilities(self.for_each_text(ids), self.head)
         return {
             "label": tf.gather(self.head.labels, tf.argmax(shares, axis=1)),
             "score": tf.reduce_max(shares, axis=1),

@@ -4,7 +4,6 @@ import keras
 import tensorflow as tf
 
 from keras_transformer.exporting.contents import Head
-from keras_transformer.exporting.guards import finite
 from keras_transformer.exporting.reading import Outputs, Reading
 from keras_transformer.exporting.signatures import traced
 from keras_transformer.tokenizers.tokenizer import Tokenizer
@@ -19,5 +18,4 @@ class Embedding(Reading):
 
     def _embed(self, text: tf.Tensor) -> Outputs:
         ids, truncated = self.starts_of(text)
-        vectors = tf.ensure_shape(self.run(ids, tf.zeros([0, self.width])), [None, self.width])
-        return {"embedding": finite(vectors), "truncated": truncated}
+        return {"embedding": self.for_each_text(ids), "truncated": truncated}

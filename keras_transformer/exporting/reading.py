@@ -13,6 +13,7 @@ from keras_transformer.exporting import checks, heads
 from keras_transformer.exporting.backbone import CHANGED, Backbone
 from keras_transformer.exporting.batches import in_batches
 from keras_transformer.exporting.contents import Head, first_line
+from keras_transformer.exporting.guards import finite
 from keras_transformer.exporting.signatures import MAX_INPUT_IDS, MAX_TEXT_BYTES
 from keras_transformer.exporting.task import Task
 from keras_transformer.layers import PositionalEncoding
@@ -73,6 +74,10 @@ class Reading(Task):
         for text in texts:
             truncated |= tf.strings.length(text) > MAX_TEXT_BYTES
         return self.template.fill(sides, self.max_length), truncated
+
+    def for_each_text(self, ids: tf.RaggedTensor) -> tf.Tensor:
+        """`(B, width)`, from a model that gives one vector for a text."""
+        return finite(tf.ensure_shape(self.run(ids, tf.zeros([0, self.width])), [None, self.width]))
 
     def run(
         self, ids: tf.RaggedTensor, empty: Any, finish: Callable[[tf.Tensor], Any] = lambda x: x

@@ -36,6 +36,15 @@ _SHORT_SENTENCE = 24  # pieces; no model is too weak to be given this many
 _STRINGS = tf.TensorSpec([None], tf.string)
 
 
+def default_caps(source_lengths: tf.Tensor, target: Tokenizer) -> tf.Tensor:
+    return tf.maximum(2 * source_lengths, target.metadata.longest_output or 0) + 10
+
+
+def horizons(source_lengths: tf.Tensor) -> tf.Tensor:
+    """A length that outputs seldom pass."""
+    return 2 * source_lengths + 10
+
+
 class SentenceModel:
     tracing: Any = staticmethod(whole_matrices)  # no sentence is long enough to need chunks
 
@@ -82,12 +91,10 @@ class SentenceModel:
         return text_keys(sources)
 
     def default_caps(self, source_lengths: tf.Tensor) -> tf.Tensor:
-        recorded = self.target.metadata.longest_output or 0
-        return tf.maximum(2 * source_lengths, recorded) + 10
+        return default_caps(source_lengths, self.target)
 
     def horizons(self, source_lengths: tf.Tensor) -> tf.Tensor:
-        """A length that outputs seldom pass."""
-        return 2 * source_lengths + 10
+        return horizons(source_lengths)
 
     def translate(
         self,

@@ -12,7 +12,8 @@ import tensorflow as tf
 from keras_transformer.exporting import heads
 from keras_transformer.exporting.backbone import Backbone
 from keras_transformer.exporting.prepared import InVariables
-from keras_transformer.exporting.reading import Reading
+from keras_transformer.exporting.reading import Outputs, Reading
+from keras_transformer.exporting.sentence_model import default_caps, horizons
 from keras_transformer.generation.fixed_search import FixedSearch
 from keras_transformer.generation.loop import Sampler, Stops
 from keras_transformer.generation.options import SearchOptions
@@ -23,8 +24,6 @@ from keras_transformer.generation.well_formed import Spellable
 from keras_transformer.models.decodable import Decodable
 from keras_transformer.support.common import each_id
 from keras_transformer.tokenizers.tokenizer import Tokenizer
-
-Outputs = dict[str, tf.Tensor]
 
 # A step's time grows with the size of its cache. So a translator first searches with these sizes,
 # and starts again with the next one only if the source or the translation does not fit.
@@ -161,8 +160,7 @@ class Translating(_Decoding):
     def _search(self, ids: tf.Tensor, length: tf.Tensor, size: int) -> Any:
         """With the SavedModel's default options."""
         model, options = self.model, (SearchOptions.beam_size, SearchOptions.length_penalty)
-        cap = tf.maximum(2 * length, self.target.metadata.longest_output or 0) + 10
-        limits = *options, tf.minimum(cap, self.cap), 2 * length + 10
+        limits = *options, tf.minimum(default_caps(length, self.target), self.cap), horizons(length)
         with self.backbone.running() as weights:
             search = FixedSearch(
                 model,
